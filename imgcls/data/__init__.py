@@ -1,0 +1,1 @@
+"""From files to a checked, split set of photos, and from photos to pixels."""

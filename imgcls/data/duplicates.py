@@ -1,0 +1,96 @@
+"""Finding resized and re-saved copies without comparing all pairs.
+
+Plain surfaces share their overall shading, so the usual perceptual hashes merge distinct tiles.
+Here a thumbnail's fine detail is hashed to find likely pairs, and each pair is then verified.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from PIL import Image
+
+SIDE = 32
+FINGERPRINT_BYTES = SIDE * SIDE + 3
+HASH_TABLES = 40
+NEIGHBOURS = 3
+MIN_DETAIL = 0.4  # grey levels; below this a thumbnail holds only rounding noise
+MIN_CORRELATION = 0.8
+MAX_COLOUR_SHIFT = 4
+CHUNK = 2048
+
+
+def fingerprint(image: Image.Image) -> bytes:
+    """A grey thumbnail, then the mean colour."""
+    small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+    return small.convert("L").tobytes() + small.reduce(SIDE).tobytes()
+
+
+def find_copies(digests: Sequence[str], fingerprints: Sequence[bytes]) -> list[list[int]]:
+    """Positions of the files that show one picture, for each picture that has several."""
+    first: dict[str, int] = {}
+    pairs = [(first.setdefault(digest, i), i) for i, digest in enumerate(digests)]
+    distinct = [first[digest] for digest in sorted(first)]
+    prints = np.frombuffer(b"".join(fingerprints[i] for i in distinct), np.uint8)
+    near = _near_pairs(prints.reshape(-1, FINGERPRINT_BYTES))
+    pairs += [(distinct[a], distinct[b]) for a, b in near]
+    return [members for members in connected(len(digests), pairs) if len(members) > 1]
+
+
+def connected(count: int, pairs: Iterable[tuple[int, int]]) -> list[list[int]]:
+    """The connected components of `count` items."""
+    leader = list(range(count))
+
+    def find(item: int) -> int:
+        while leader[item] != item:
+            leader[item] = leader[leader[item]]
+            item = leader[item]
+        return item
+
+    for a, b in pairs:
+        leader[find(a)] = find(b)
+    components: dict[int, list[int]] = {}
+    for item in range(count):
+        components.setdefault(find(item), []).append(item)
+    return list(components.values())
+
+
+def _near_pairs(prints: np.ndarray) -> list[tuple[int, int]]:
+    if len(prints) < 2:
+        return []
+    # More bits for more images keep the chance collisions for each image constant.
+    bits = max(12, int(np.log2(len(prints))) + 4)
+    planes = np.random.default_rng(0).standard_normal(((SIDE - 2) ** 2, HASH_TABLES * bits))
+    planes = planes.astype(np.float32)
+    signs = [_detail(prints[i : i + CHUNK]) @ planes > 0 for i in range(0, len(prints), CHUNK)]
+    keys = np.concatenate([s.reshape(-1, HASH_TABLES, bits) @ (1 << np.arange(bits)) for s in signs])
+    found = []
+    for table in keys.T:
+        order = np.argsort(table, kind="stable")
+        for gap in range(1, NEIGHBOURS + 1):
+            pair = np.stack([order[:-gap], order[gap:]], axis=1)
+            found.append(pair[table[pair[:, 0]] == table[pair[:, 1]]])
+    likely = np.unique(np.concatenate(found), axis=0)
+    chunks = (likely[i : i + CHUNK] for i in range(0, len(likely), CHUNK))
+    return [(a, b) for c in chunks for a, b in c[_same_picture(prints[c[:, 0]], prints[c[:, 1]])]]
+
+
+def _detail(prints: np.ndarray) -> np.ndarray:
+    """Each thumbnail pixel less the mean of its four neighbours."""
+    grey = prints[:, :-3].reshape(-1, SIDE, SIDE).astype(np.float32)
+    around = grey[:, :-2, 1:-1] + grey[:, 2:, 1:-1] + grey[:, 1:-1, :-2] + grey[:, 1:-1, 2:]
+    return (grey[:, 1:-1, 1:-1] - around / 4).reshape(len(prints), -1)
+
+
+def _same_picture(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    detail_a, detail_b = _detail(a), _detail(b)
+    strength_a, strength_b = (np.sqrt((d**2).mean(axis=1)) for d in (detail_a, detail_b))
+    strength = np.minimum(strength_a, strength_b)
+    agreement = (detail_a * detail_b).mean(axis=1)
+    difference = np.abs(a.astype(np.int16) - b)
+    return (
+        (strength >= MIN_DETAIL)
+        & (agreement >= MIN_CORRELATION * strength_a * strength_b)
+        & (difference[:, -3:].max(axis=1) <= MAX_COLOUR_SHIFT)
+        # A fixed camera's frames may differ in one small place only, and that is the defect.
+        & (difference.max(axis=1) <= 4 + 0.6 * strength)
+    )

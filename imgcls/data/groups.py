@@ -1,0 +1,72 @@
+"""Which photos were cut from the same source, and so must stay in one split."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from imgcls import storage
+from imgcls.data.audit import Photo
+from imgcls.errors import ImgclsError
+
+TILE_NUMBER = r"(?:[-_](?:tile|patch|crop|row|col|[rcxy])?[-_]?\d{1,5})"
+COPY_MARK = r"(?: - copy| copy)?(?: \(\d+\))?"
+# A source's name, then a tile's number or coordinates. Coarsest first.
+TILE_PATTERNS = [rf"(?i)^(.+?){TILE_NUMBER}{{1,{n}}}{COPY_MARK}\.\w+$" for n in (4, 3, 2, 1)]
+MIN_GROUPS = 6
+MIN_GROUPED_SHARE = 0.2
+MAX_GROUP_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class Grouping:
+    names: list[str | None]
+    """Each photo's group; None for a photo that stands alone."""
+    note: str | None = None
+
+
+def find_groups(photos: Sequence[Photo], pattern: str | None) -> Grouping:
+    if pattern is not None and pattern.lower() == "none":
+        return Grouping([None] * len(photos))
+    if pattern is not None:
+        names = _match(pattern, photos)
+        if not any(names):
+            example = storage.basename(photos[0].path)
+            raise ImgclsError(f"--groups {pattern} matches no file name, such as {example}.")
+        return Grouping(names, f"--groups finds {_count(names)} groups; each stays in one split.")
+    names = [photo.group or None for photo in photos]
+    if any(names):
+        return Grouping(names, f"The group column names {_count(names)} groups; each stays in one split.")
+    for tile_pattern in TILE_PATTERNS:
+        names = _match(tile_pattern, photos)
+        if _are_sources(names, photos):
+            photo, name = next((p, n) for p, n in zip(photos, names, strict=True) if n)
+            return Grouping(
+                names,
+                f"File names show {_count(names)} source photos ({storage.basename(photo.path)} is "
+                f"from {name}); each group stays in one split. --groups none turns this off.",
+            )
+    return Grouping([None] * len(photos))
+
+
+def _count(names: Sequence[str | None]) -> int:
+    return len(set(names) - {None})
+
+
+def _match(pattern: str, photos: Sequence[Photo]) -> list[str | None]:
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise ImgclsError(f"--groups {pattern} is not a regular expression: {error}.") from None
+    matches = (compiled.search(storage.basename(photo.path)) for photo in photos)
+    return [match[min(1, compiled.groups)] or None if match else None for match in matches]
+
+
+def _are_sources(names: Sequence[str | None], photos: Sequence[Photo]) -> bool:
+    """True for many smallish groups; false for a camera's prefix (IMG_) or a class's (cat_)."""
+    sizes = {name: size for name, size in Counter(names).items() if name and size > 1}
+    if len(sizes) < MIN_GROUPS or sum(sizes.values()) < MIN_GROUPED_SHARE * len(photos):
+        return False
+    spread = {(n, p.label) for n, p in zip(names, photos, strict=True) if n in sizes}
+    groups_per_class = len(spread) / len({label for _, label in spread})
+    return groups_per_class >= 3 and max(sizes.values()) <= MAX_GROUP_SHARE * len(photos)

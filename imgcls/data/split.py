@@ -1,0 +1,173 @@
+"""Stratified, seeded splits that keep groups and copies together."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from imgcls import storage
+from imgcls.data.audit import Photo
+from imgcls.data.duplicates import connected
+from imgcls.data.groups import find_groups
+from imgcls.data.manifest import SPLITS, Skipped
+from imgcls.errors import ImgclsError
+
+
+@dataclass(frozen=True)
+class Shares:
+    """The share of photos held out; training gets the rest."""
+
+    val: float = 0.15
+    test: float = 0.2
+
+
+@dataclass(frozen=True)
+class Split:
+    """A photo's position in `photos` is its row everywhere else."""
+
+    photos: list[Photo]
+    classes: list[str]
+    units: np.ndarray
+    """For each row, the number it shares with the photos that are not independent of it."""
+    dropped: list[Skipped]
+    notes: list[str]
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        index = {name: i for i, name in enumerate(self.classes)}
+        return np.array([index[photo.label] for photo in self.photos])
+
+    def rows(self, split: str) -> np.ndarray:
+        return np.flatnonzero([photo.split == split for photo in self.photos])
+
+
+def make_split(photos: Sequence[Photo], shares: Shares, groups: str | None, seed: int) -> Split:
+    classes = sorted({photo.label for photo in photos})
+    if len(classes) < 2:
+        raise ImgclsError(f"Only one class was found ({classes[0]}); a classifier needs two or more.")
+    photos, dropped = _drop_leaked_copies(sorted(photos, key=lambda p: (p.digest, p.path)))
+    grouping = find_groups(photos, groups)
+    photos = [replace(p, group=name) for p, name in zip(photos, grouping.names, strict=True)]
+    given = {photo.split for photo in photos}
+    targets = {"train": 1 - shares.val - shares.test}
+    targets |= {name: getattr(shares, name) for name in ("val", "test") if name not in given}
+
+    units = _units(photos)
+    pools = [[i for i in unit if photos[i].split in (None, "train")] for unit in units]
+    pools = [pool for pool in pools if pool]
+    pools.sort(key=lambda pool: storage.content_key(seed, photos[pool[0]].digest))
+    counts = [Counter(photos[i].label for i in pool) for pool in pools]
+    for pool, name in zip(pools, _apportion(counts, targets), strict=True):
+        for i in pool:
+            photos[i] = replace(photos[i], split=name)
+    _check_carved(photos, counts, targets)
+
+    unit_of = np.empty(len(photos), np.int64)
+    for number, unit in enumerate(units):
+        unit_of[unit] = number
+    notes = [grouping.note, *_describe_given(photos, classes, dropped)]
+    return Split(photos, classes, unit_of, dropped, [note for note in notes if note])
+
+
+def _drop_leaked_copies(photos: Sequence[Photo]) -> tuple[list[Photo], list[Skipped]]:
+    """Of a picture given in several splits, keep the copies in the most protected one."""
+    home: dict[str, str] = {}
+    for photo in photos:
+        splits = home.get(photo.picture, "train"), photo.split or "train"
+        home[photo.picture] = max(splits, key=SPLITS.index)
+    kept, dropped = [], []
+    for photo in photos:
+        if (photo.split or "train") == home[photo.picture]:
+            kept.append(photo)
+        else:
+            dropped.append(Skipped(photo.path, f"a copy is in the {home[photo.picture]} split"))
+    return kept, dropped
+
+
+def _units(photos: Sequence[Photo]) -> list[list[int]]:
+    first: dict[tuple[str, str], int] = {}
+    pairs = [(first.setdefault(("picture", p.picture), i), i) for i, p in enumerate(photos)]
+    pairs += [(first.setdefault(("group", p.group), i), i) for i, p in enumerate(photos) if p.group]
+    return connected(len(photos), pairs)
+
+
+def _apportion(units: Sequence[Counter[str]], targets: Mapping[str, float]) -> list[str]:
+    """Give each unit, in its shuffled order, to the split that is shortest of its classes."""
+    totals: Counter[str] = Counter()
+    holders = defaultdict(list)
+    for position, unit in enumerate(units):
+        totals.update(unit)
+        for label in unit:
+            holders[label].append(position)
+    held: dict[str, Counter[str]] = {name: Counter() for name in targets}
+    chosen: dict[int, str] = {}
+
+    def give(position: int, name: str) -> None:
+        chosen[position] = name
+        held[name].update(units[position])
+
+    def fullness(unit: Counter[str], name: str) -> float:
+        filled = (n * (held[name][c] + n / 2) / totals[c] ** 2 for c, n in unit.items())
+        return sum(filled) / targets[name]
+
+    # First each class, rarest first, reaches each split: training with its largest unit.
+    for label in sorted(holders, key=lambda label: (len(holders[label]), label)):
+        for name in targets:
+            free = [position for position in holders[label] if position not in chosen]
+            if free and not held[name][label]:
+                sizes = [units[position][label] for position in free]
+                fits = [size <= targets[name] * totals[label] for size in sizes]
+                scarce = len(free) <= 2 * len(targets)
+                if name == "train" and scarce:
+                    give(free[sizes.index(max(sizes))], name)
+                else:
+                    give(free[fits.index(True) if any(fits) else sizes.index(min(sizes))], name)
+    # Units too large for a held-out split go first, so that the small ones can even things out.
+    limit = min(targets.values()) * totals.total() / 2
+    for position in sorted(range(len(units)), key=lambda p: units[p].total() <= limit):
+        if position not in chosen:
+            give(position, min(targets, key=lambda name: fullness(units[position], name)))
+    return [chosen[position] for position in range(len(units))]
+
+
+def _check_carved(
+    photos: Sequence[Photo], units: Sequence[Counter[str]], targets: Mapping[str, float]
+) -> None:
+    present = {(photo.label, photo.split) for photo in photos}
+    labels = sorted({label for unit in units for label in unit})
+    if len(labels) < 2:
+        raise ImgclsError("The training split needs photos of two or more classes.")
+    for label in labels:
+        if all((label, name) in present for name in targets):
+            continue
+        pictures = len({p.picture for p in photos if p.label == label and p.split in targets})
+        if pictures < len(targets):
+            raise ImgclsError(
+                f"Class {label!r} is too small to split: it has {pictures} distinct usable "
+                f"photo{'s' * (pictures != 1)} and needs at least {len(targets)}."
+            )
+        raise ImgclsError(
+            f"Class {label!r} is in too few groups ({sum(label in unit for unit in units)}) to "
+            f"fill {len(targets)} splits: add photos, or pass --groups none if they are independent."
+        )
+
+
+def _describe_given(
+    photos: Sequence[Photo], classes: Sequence[str], dropped: Sequence[Skipped]
+) -> list[str]:
+    notes = []
+    if dropped:
+        notes.append(f"{len(dropped)} photos were dropped because a held-out split has their copy.")
+    spread = Counter(group for group, _ in {(p.group, p.split) for p in photos if p.group})
+    if spanning := sorted(group for group, splits in spread.items() if splits > 1):
+        notes.append(
+            f"{len(spanning)} groups span the given splits, which can flatter the scores: "
+            f"{', '.join(spanning[:10])}{', …' * (len(spanning) > 10)}."
+        )
+    present = {(photo.label, photo.split) for photo in photos}
+    for name in SPLITS:
+        if absent := [label for label in classes if (label, name) not in present]:
+            notes.append(f"The {name} split has no photos of: {', '.join(absent)}.")
+    return notes
