@@ -97,7 +97,9 @@ def audit(manifest: Manifest, cache: str, advance: Callable[[], None] = lambda: 
     for members in copies:
         picture.update(dict.fromkeys(members, min(facts[i].digest for i in members)))
     photos = [
-        Photo(e.path, e.label, f.digest, picture.get(i, f.digest), f.width, f.height, e.split, e.group)
+        Photo(
+            e.path, e.label, f.digest, picture.get(i, f.digest), f.width, f.height, e.split, e.group
+        )
         for i, (e, f) in enumerate(zip(entries, facts, strict=True))
         if i not in left_out
     ]

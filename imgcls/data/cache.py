@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from imgcls import storage
 
-KINDS = ("audits", "shards", "embeddings", "weights")
+KINDS = ("audits", "demos", "shards", "embeddings", "weights")
 
 
 def default_cache() -> str:

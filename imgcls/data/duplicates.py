@@ -62,7 +62,9 @@ def _near_pairs(prints: np.ndarray) -> list[tuple[int, int]]:
     planes = np.random.default_rng(0).standard_normal(((SIDE - 2) ** 2, HASH_TABLES * bits))
     planes = planes.astype(np.float32)
     signs = [_detail(prints[i : i + CHUNK]) @ planes > 0 for i in range(0, len(prints), CHUNK)]
-    keys = np.concatenate([s.reshape(-1, HASH_TABLES, bits) @ (1 << np.arange(bits)) for s in signs])
+    keys = np.concatenate(
+        [s.reshape(-1, HASH_TABLES, bits) @ (1 << np.arange(bits)) for s in signs]
+    )
     found = []
     for table in keys.T:
         order = np.argsort(table, kind="stable")

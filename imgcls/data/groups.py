@@ -36,7 +36,9 @@ def find_groups(photos: Sequence[Photo], pattern: str | None) -> Grouping:
         return Grouping(names, f"--groups finds {_count(names)} groups; each stays in one split.")
     names = [photo.group or None for photo in photos]
     if any(names):
-        return Grouping(names, f"The group column names {_count(names)} groups; each stays in one split.")
+        return Grouping(
+            names, f"The group column names {_count(names)} groups; each stays in one split."
+        )
     for tile_pattern in TILE_PATTERNS:
         names = _match(tile_pattern, photos)
         if _are_sources(names, photos):

@@ -95,7 +95,9 @@ def _read_folders(root: str) -> Manifest:
         else:
             manifest.entries.append(Entry(path, folders[0], split))
     if not manifest.entries:
-        raise ImgclsError(f"{root} has no class folders: put each class's photos in its own folder.")
+        raise ImgclsError(
+            f"{root} has no class folders: put each class's photos in its own folder."
+        )
     return manifest
 
 
@@ -154,7 +156,9 @@ def _csv_records(source: str, text: str) -> list[tuple[int, dict[str, str]]]:
     """The header is the first row that names both columns, which also settles the delimiter."""
     missing = "path"
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
+        )
         try:
             rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
         except csv.Error as error:

@@ -46,7 +46,9 @@ class Split:
 def make_split(photos: Sequence[Photo], shares: Shares, groups: str | None, seed: int) -> Split:
     classes = sorted({photo.label for photo in photos})
     if len(classes) < 2:
-        raise ImgclsError(f"Only one class was found ({classes[0]}); a classifier needs two or more.")
+        raise ImgclsError(
+            f"Only one class was found ({classes[0]}); a classifier needs two or more."
+        )
     photos, dropped = _drop_leaked_copies(sorted(photos, key=lambda p: (p.digest, p.path)))
     grouping = find_groups(photos, groups)
     photos = [replace(p, group=name) for p, name in zip(photos, grouping.names, strict=True)]
@@ -59,7 +61,7 @@ def make_split(photos: Sequence[Photo], shares: Shares, groups: str | None, seed
     pools = [pool for pool in pools if pool]
     pools.sort(key=lambda pool: storage.content_key(seed, photos[pool[0]].digest))
     counts = [Counter(photos[i].label for i in pool) for pool in pools]
-    for pool, name in zip(pools, _apportion(counts, targets), strict=True):
+    for pool, name in zip(pools, apportion(counts, targets), strict=True):
         for i in pool:
             photos[i] = replace(photos[i], split=name)
     _check_carved(photos, counts, targets)
@@ -93,7 +95,7 @@ def _units(photos: Sequence[Photo]) -> list[list[int]]:
     return connected(len(photos), pairs)
 
 
-def _apportion(units: Sequence[Counter[str]], targets: Mapping[str, float]) -> list[str]:
+def apportion(units: Sequence[Counter[str]], targets: Mapping[str, float]) -> list[str]:
     """Give each unit, in its shuffled order, to the split that is shortest of its classes."""
     totals: Counter[str] = Counter()
     holders = defaultdict(list)

@@ -1,0 +1,68 @@
+"""What the benchmarks share: peers' environments, whole-process timing and stored results."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import time
+import venv
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+HERE = Path(__file__).parent
+ENVIRONMENTS = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "imgcls-benchmarks"
+REQUIREMENTS = {
+    "fastai": ["torch==2.14.1", "torchvision==0.29.1", "fastai==2.8.12", "timm"],
+    "autogluon": ["autogluon.multimodal==1.6.3", "torch==2.10.*", "torchvision==0.25.*"],
+    "keras": ["tensorflow-cpu==2.21.*", "pillow", "scipy", "pandas"],
+}
+IMGCLS = [sys.executable, "-m", "imgcls"]
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    peak_gb: float
+    """The largest sum of proportional set sizes over the process and its descendants."""
+
+
+def peer_python(peer: str) -> str:
+    """Install the peer in an environment of its own, the first time."""
+    folder = ENVIRONMENTS / peer
+    python = str(folder / "bin" / "python")
+    if not (folder / "installed").exists():
+        venv.create(folder, with_pip=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *REQUIREMENTS[peer]], check=True)
+        (folder / "installed").touch()
+    return python
+
+
+def timed(command: Sequence[object], memory: bool = False, **environment: object) -> Timing:
+    started, peak = time.perf_counter(), 0
+    env = os.environ | {name: str(value) for name, value in environment.items()}
+    process = psutil.Popen([str(part) for part in command], env=env)
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            if memory:
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_full_info().pss for member in family))
+            process.wait(timeout=2 if memory else None)
+    if process.returncode:
+        raise SystemExit(f"{command} failed")
+    return Timing(round(time.perf_counter() - started, 2), round(peak / 1e9, 2))
+
+
+def stored(benchmark: str) -> dict:
+    path = HERE / "results" / f"{benchmark}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def store(benchmark: str, name: str, result: dict) -> None:
+    print(benchmark, name, result, flush=True)
+    text = json.dumps(stored(benchmark) | {name: result}, indent=1, sort_keys=True)
+    (HERE / "results").mkdir(exist_ok=True)
+    (HERE / "results" / f"{benchmark}.json").write_text(text + "\n")

@@ -1,0 +1,83 @@
+"""imgcls beside fastai and AutoGluon, in turn, on the same split.
+
+python benchmarks/versus.py DATA...                   everything
+python benchmarks/versus.py DATA... --only imgcls     against the stored peer results
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+from common import HERE, IMGCLS, peer_python, store, stored, timed
+from sklearn.metrics import f1_score
+
+from imgcls.data.audit import audit
+from imgcls.data.manifest import read_manifest
+from imgcls.data.split import Shares, make_split
+
+PEERS = {"fastai": "resnet18.a1_in1k", "autogluon": "mobilenetv3_large_100"}
+BUDGET_SHARES = {"imgcls-fifth": 0.2, "imgcls-equal": 1.0}
+
+
+def run_peer(peer: str, data: Path, scratch: Path) -> dict:
+    photos = audit(read_manifest(data), str(scratch / "audit")).photos
+    split = pd.DataFrame(make_split(photos, Shares(), None, seed=0).photos)
+    split[["path", "label", "split"]].to_csv(scratch / "split.csv", index=False)
+    python, out = peer_python(peer), scratch / "out.json"
+    timed([python, "-c", f"import timm; timm.create_model({PEERS[peer]!r}, pretrained=True)"])
+    timing = timed([python, HERE / "peers" / f"{peer}_peer.py", scratch / "split.csv", out])
+    result, truth = json.loads(out.read_text()), split.label[split.split == "test"]
+    return {
+        "seconds": timing.seconds,
+        "macro_f1": round(f1_score(truth, result["labels"], average="macro"), 4),
+        "predictions_per_second": round(len(truth) / result["predict_seconds"]),
+    }
+
+
+def run_imgcls(data: Path, share: float, scratch: Path) -> dict:
+    budget = int(share * min(stored("versus")[f"{data.name}/{peer}"]["seconds"] for peer in PEERS))
+    command = [
+        *IMGCLS,
+        "tune",
+        data,
+        "--budget",
+        f"{budget}s",
+        "--results",
+        scratch,
+        "--name",
+        "run",
+    ]
+    timing = timed(command, memory=True, IMGCLS_CACHE=scratch / "cache")
+    summary = json.loads((scratch / "run" / "summary.json").read_text())
+    best = next(c for c in summary["candidates"] if c["name"] == summary["best"])
+    return {
+        "budget": budget,
+        "seconds": timing.seconds,
+        "peak_gb": timing.peak_gb,
+        "model": best["name"],
+        "macro_f1": round(best["test"]["macro_f1"], 4),
+        "interval": [round(bound, 4) for bound in best["test"]["macro_f1_interval"]],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="*", type=Path)
+    parser.add_argument("--only", nargs="+", default=[*PEERS, "imgcls"])
+    arguments = parser.parse_args()
+    for data in arguments.data:
+        for tool in (*PEERS, *BUDGET_SHARES):
+            if not tool.startswith(tuple(arguments.only)):
+                continue
+            with tempfile.TemporaryDirectory() as scratch:
+                if tool in PEERS:
+                    result = run_peer(tool, data, Path(scratch))
+                else:
+                    result = run_imgcls(data, BUDGET_SHARES[tool], Path(scratch))
+            store("versus", f"{data.name}/{tool}", result)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,217 @@
+"""The `imgcls` command. Each subcommand imports what it needs, so that help is instant."""
+
+import json as json_format
+import sys
+from pathlib import Path
+from typing import Literal
+
+import imgcls
+from imgcls import storage
+from imgcls.command import FlatOptions, new_app, process_start, run_app
+from imgcls.data.cache import clear_cache, default_cache, list_cache
+from imgcls.options import Options, results_folder
+
+app = new_app("imgcls", "From a folder of labelled photos to a classifier you can trust.")
+
+
+@app.command
+def tune(data: str, /, *, options: FlatOptions = None) -> None:
+    """Find the best classifier that the time budget allows.
+
+    Parameters
+    ----------
+    data
+        Class folders or a CSV, local or s3://.
+    """
+    started = process_start()
+    from imgcls.search.driver import run_study
+    from imgcls.study import Study
+
+    run_study(Study(name="tune"), data, options or Options(), started)
+
+
+@app.command
+def audit(data: str, /, *, json: bool = False) -> None:
+    """Count the photos and find broken files, duplicates and conflicting labels.
+
+    Parameters
+    ----------
+    data
+        Class folders or a CSV, local or s3://.
+    json
+        Print only JSON.
+    """
+    from imgcls.data.audit import audit
+    from imgcls.data.manifest import read_manifest
+    from imgcls.report.text import describe_audit
+    from imgcls.terminal import Terminal
+
+    with Terminal(sys.stderr).live() as progress:
+        manifest = read_manifest(data)
+        advance = progress.counting("Checking photos", len(manifest.entries))
+        result = audit(manifest, default_cache(), advance).to_json()
+    print(
+        json_format.dumps(result, indent=1)
+        if json
+        else "\n".join(describe_audit(result, full=True))
+    )
+
+
+@app.command
+def predict(
+    model: str,
+    paths: list[str],
+    /,
+    *,
+    out: str | None = None,
+    tile: bool = False,
+    explain: Path | None = None,
+    background: str | None = None,
+    address: str | None = None,
+) -> None:
+    """Classify photos, and write one CSV row for each.
+
+    Parameters
+    ----------
+    model
+        A saved model's folder, or a run's.
+    paths
+        Files and folders, local or s3://.
+    out
+        The CSV file to write. Default: standard output.
+    tile
+        Classify overlapping tiles at the training photos' scale. For large photos.
+    explain
+        A folder for heat-map overlays and a gallery ranked for review.
+    background
+        With --tile, the class that means "nothing here".
+    address
+        A Ray cluster to spread the work over.
+    """
+    from imgcls.inference.batch import predict_to_files
+
+    predict_to_files(model, paths, out, tile, explain, background, address)
+
+
+@app.command
+def evaluate(model: str, data: str, /, *, json: bool = False) -> None:
+    """Score a model on labelled photos: on their test split, if they have one.
+
+    Parameters
+    ----------
+    model
+        A saved model's folder, or a run's.
+    data
+        Class folders or a CSV, local or s3://.
+    json
+        Print only JSON.
+    """
+    from imgcls.inference.evaluate import evaluate
+    from imgcls.report.text import describe_evaluation
+
+    result = evaluate(imgcls.load(model), data)
+    print(json_format.dumps(result, indent=1) if json else "\n".join(describe_evaluation(result)))
+
+
+@app.command
+def export(model: str, /, *, onnx: Path) -> None:
+    """Write a model as one ONNX file, checked against the original.
+
+    Parameters
+    ----------
+    model
+        A saved model's folder, or a run's.
+    onnx
+        The file to write.
+    """
+    from imgcls.inference.export import export_onnx
+
+    difference = export_onnx(imgcls.load(model).model, onnx)
+    print(f"Wrote {onnx}. ONNX Runtime's probabilities are within {difference:.1e} of the model's.")
+
+
+@app.command
+def runs(results: str | None = None, /) -> None:
+    """List runs, finished or not, with their best scores.
+
+    Parameters
+    ----------
+    results
+        Where the runs are. Default: IMGCLS_RESULTS, or ./results.
+    """
+    from imgcls.report.text import show_runs
+
+    show_runs(results_folder(results))
+
+
+@app.command
+def pull(run: str, dest: str, /, *, model: str | None = None) -> None:
+    """Copy a run's best model, or a named one, to a new folder.
+
+    Parameters
+    ----------
+    run
+        A run's folder or s3:// address, or its name in the results folder.
+    dest
+        The folder to make.
+    model
+        A candidate's name. Default: the best.
+    """
+    from imgcls.run import open_run, pull
+
+    pull(open_run(run), storage.absolute(dest), model)
+    print(f"Saved the model in {dest}")
+
+
+@app.command
+def report(run: str, /) -> None:
+    """Build a run's report again. It needs neither Ray nor the photos.
+
+    Parameters
+    ----------
+    run
+        A run's folder or s3:// address, or its name in the results folder.
+    """
+    from imgcls.report.page import write_report
+    from imgcls.run import open_run
+
+    write_report(opened := open_run(run))
+    print(f"Report: {opened.report}")
+
+
+@app.command
+def download(lists: Path, dest: Path, /, *, max_mb: float = 50, timeout: float = 30) -> None:
+    """Build class folders from one list of URLs for each class.
+
+    Parameters
+    ----------
+    lists
+        A folder of CLASS.txt or CLASS.csv files, or one such file.
+    dest
+        Where the class folders go. Run again to resume.
+    max_mb
+        Larger files are refused.
+    timeout
+        Seconds to wait for a server.
+    """
+    from imgcls.data.download import download_lists
+
+    print(download_lists(lists, dest, int(max_mb * 1e6), timeout))
+
+
+@app.command
+def cache(action: Literal["list", "clear"], /) -> None:
+    """List or delete the cached shards, embeddings and weights."""
+    entries = list_cache(folder := default_cache())
+    total = f"{sum(entry.size for entry in entries) / 1e6:,.1f} MB"
+    if action == "clear":
+        clear_cache(folder)
+        print(f"Cleared {total} from {folder}")
+        return
+    for entry in entries:
+        print(f"{entry.size / 1e6:10,.1f} MB {entry.files:6} files  {entry.name}")
+    print(f"{total} in {folder}")
+
+
+def main() -> None:
+    run_app(app)

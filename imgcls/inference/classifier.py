@@ -1,0 +1,148 @@
+"""A saved model as users call it."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from imgcls.data.decode import UnreadableImageError
+from imgcls.errors import ImgclsError
+from imgcls.hardware import keep_freed_memory, map_in_threads
+from imgcls.inference.inputs import Source, expand, open_source
+from imgcls.inference.tiles import TileScores, background_class, score_tiles
+from imgcls.models.gradcam import heat_maps
+from imgcls.models.model import Model
+from imgcls.models.precision import best_device
+from imgcls.report.pictures import overlay, thumbnail
+
+BATCH = 64
+UNSURE_BELOW = 0.8
+OVERLAY_SIDE = 448
+TILED_OVERLAY_SIDE = 1600
+
+
+@dataclass
+class Prediction:
+    path: str | None
+    """None for a PIL image or an array."""
+    label: str | None = None
+    confidence: float | None = None
+    probabilities: dict[str, float] = field(default_factory=dict)
+    review: list[str] = field(default_factory=list)
+    """Why a person should look: `unsure`, `unfamiliar`, or `possible CLASS`."""
+    error: str | None = None
+    size: tuple[int, int] | None = None
+    tiles: TileScores | None = field(default=None, repr=False)
+    overlay: Image.Image | None = field(default=None, repr=False)
+
+
+@dataclass
+class _Prepared:
+    prediction: Prediction
+    pixels: np.ndarray | None = None
+    preview: Image.Image | None = None
+
+
+class Classifier:
+    def __init__(self, model: Model) -> None:
+        self.model, self.card = model, model.card
+        self.classes = model.card.classes
+
+    def predict(
+        self,
+        images: Any,
+        *,
+        tile: bool = False,
+        explain: bool = False,
+        background: str | None = None,
+    ) -> list[Prediction]:
+        """One prediction for each image, in order.
+
+        `images` is a file, folder, s3:// address, PIL image or array, or any iterable of them.
+        """
+        return list(self.stream(images, tile=tile, explain=explain, background=background))
+
+    def stream(
+        self,
+        images: Any,
+        *,
+        tile: bool = False,
+        explain: bool = False,
+        background: str | None = None,
+    ) -> Iterator[Prediction]:
+        """Like `predict`, but lazy: memory does not grow with the number of images."""
+        if (
+            explain
+            and not tile
+            and (self.card.estimator or not self.card.architecture.has_feature_map)
+        ):
+            raise ImgclsError(
+                f"{self.card.name} has no feature map to explain: choose another model."
+            )
+        keep_freed_memory()
+        self.model.net.to(best_device())
+        if tile:
+            index = background_class(self.card, background)
+            yield from (self._predict_tiled(source, index, explain) for source in expand(images))
+            return
+        prepared = map_in_threads(lambda source: self._prepare(source, explain), expand(images))
+        while batch := list(itertools.islice(prepared, BATCH)):
+            if readable := [item for item in batch if item.pixels is not None]:
+                self._classify(readable)
+            yield from (item.prediction for item in batch)
+
+    def _prepare(self, source: Source, explain: bool) -> _Prepared:
+        prediction = Prediction(source if isinstance(source, str) else None)
+        preprocessing = self.card.architecture.preprocessing
+        try:
+            decoded = open_source(source, preprocessing.size)
+        except UnreadableImageError as error:
+            prediction.error = str(error)
+            return _Prepared(prediction)
+        prediction.size = decoded.width, decoded.height
+        preview = thumbnail(decoded.image, OVERLAY_SIDE) if explain else None
+        return _Prepared(prediction, preprocessing.resize(decoded.image), preview)
+
+    def _classify(self, batch: list[_Prepared]) -> None:
+        pixels = np.stack([item.pixels for item in batch if item.pixels is not None])
+        features, logits = self.model.outputs(pixels)
+        probabilities, recall = self.model.probabilities(logits), self.card.recall
+        limit = self.card.unfamiliar_distance
+        unfamiliar = self.model.distance_to_familiar(features) > limit if limit else None
+        for row, item in enumerate(batch):
+            prediction = self._decide(item.prediction, probabilities[row])
+            if recall and prediction.probabilities[recall["class"]] >= recall["threshold"]:
+                prediction.review.insert(0, f"possible {recall['class']}")
+            if unfamiliar is not None and unfamiliar[row]:
+                prediction.review.append("unfamiliar")
+            if item.preview:
+                heat = heat_maps(
+                    self.model.net, pixels[row, None], probabilities[row, None].argmax(1)
+                )
+                prediction.overlay = overlay(item.preview, heat[0])
+
+    def _predict_tiled(self, source: Source, background: int, explain: bool) -> Prediction:
+        prediction = Prediction(source if isinstance(source, str) else None)
+        try:
+            image = open_source(source, None).image
+        except UnreadableImageError as error:
+            prediction.error = str(error)
+            return prediction
+        prediction.size = image.size
+        prediction.tiles = tiles = score_tiles(self.model, image, background)
+        self._decide(prediction, tiles.photo)
+        if prediction.label != self.classes[background]:
+            prediction.review.insert(0, f"possible {prediction.label}")
+        if explain:
+            prediction.overlay = overlay(thumbnail(image, TILED_OVERLAY_SIDE), tiles.heat**2)
+        return prediction
+
+    def _decide(self, prediction: Prediction, probabilities: np.ndarray) -> Prediction:
+        prediction.label = self.classes[int(probabilities.argmax())]
+        prediction.confidence = float(probabilities.max())
+        prediction.probabilities = dict(zip(self.classes, probabilities.tolist(), strict=True))
+        prediction.review = ["unsure"] if prediction.confidence < UNSURE_BELOW else []
+        return prediction

@@ -1,0 +1,83 @@
+"""One ONNX file that holds normalisation, calibration and the class names."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from imgcls import storage
+from imgcls.errors import ImgclsError
+from imgcls.models.model import Model
+
+TOLERANCE = 1e-3
+
+
+class Calibrated(nn.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.net, self.temperature = model.net, model.card.temperature
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        """In fp32: which lower precision is fast depends on where the file will run."""
+        features = self.net.trunk.pool(self.net.trunk(pixels))
+        return torch.softmax(self.net.head(features) / self.temperature, dim=1)
+
+
+def export_onnx(model: Model, path: Path) -> float:
+    """Returns the largest difference in probability between the file and the model."""
+    card = model.card
+    if card.estimator:
+        raise ImgclsError(
+            f"{card.name} is a scikit-learn estimator, which cannot be exported to ONNX: "
+            "export a torch model from the run's models/ folder."
+        )
+    try:
+        import onnxruntime
+        import onnxscript  # noqa: F401
+    except ImportError:
+        raise ImgclsError(
+            "Export needs the onnx extra: in the checkout, pip install '.[onnx]'."
+        ) from None
+    module, preprocessing = Calibrated(model).cpu().eval(), card.architecture.preprocessing
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            module,
+            (_test_images(2, preprocessing.shape),),
+            input_names=["pixels"],
+            output_names=["probabilities"],
+            dynamic_shapes=({0: torch.export.Dim("images")},),
+            verbose=False,
+        )
+    assert program
+    program.model.metadata_props.update(
+        classes=json.dumps(card.classes),
+        preprocessing=json.dumps(vars(preprocessing) | {"resample": "bicubic"}),
+        recall=json.dumps(card.recall),
+    )
+    with storage.writing(path) as partial:
+        partial.write_bytes(program.model_proto.SerializeToString())
+        session, difference = onnxruntime.InferenceSession(partial), 0.0
+        for count in (1, 5):
+            pixels = _test_images(count, preprocessing.shape)
+            with torch.no_grad():
+                expected = module(pixels).numpy()
+            found = session.run(None, {"pixels": pixels.numpy()})[0]
+            difference = float(np.max([difference, np.abs(found - expected).max()]))
+        if not difference <= TOLERANCE:
+            raise ImgclsError(
+                f"The export differs from the model by {difference:.2g}, so it was not kept."
+            )
+    return difference
+
+
+def _test_images(count: int, shape: tuple[int, int, int]) -> torch.Tensor:
+    """Smooth blobs, since pure noise can drive every probability to 0 or 1 and hide a fault."""
+    coarse = torch.rand(count, shape[2], 6, 6, generator=torch.Generator().manual_seed(count))
+    smooth = F.interpolate(coarse, shape[:2], mode="bilinear")
+    return (64 + 128 * smooth).to(torch.uint8).permute(0, 2, 3, 1).contiguous()

@@ -1,0 +1,74 @@
+"""Scoring a large photo through overlapping tiles of the size that the model was trained on."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from imgcls.errors import ImgclsError
+from imgcls.evaluation.metrics import softmax
+from imgcls.models.card import Card
+from imgcls.models.model import Model
+
+TILES_AT_ONCE = 64
+SOUND = re.compile(
+    r"(?i)(no|non|not|without)[ _-].*|(non?|un)(crack|damag|defect).*"
+    r"|none|negative|clean|background|normal|ok|good|sound|healthy|intact"
+)
+
+
+@dataclass(frozen=True)
+class TileScores:
+    boxes: list[tuple[int, int, int, int]]
+    """Left, top, right and bottom in the upright photo's pixels, row by row."""
+    probabilities: np.ndarray
+    photo: np.ndarray
+    heat: np.ndarray
+    """For each patch between tile edges, the probability of anything but the background."""
+
+
+def background_class(card: Card, given: str | None) -> int:
+    """The class that means "nothing here": the one so named, or else the commonest in training."""
+    if given is not None:
+        if given not in card.classes:
+            raise ImgclsError(f"--background {given!r} is not one of {', '.join(card.classes)}.")
+        return card.classes.index(given)
+    named = [index for index, name in enumerate(card.classes) if SOUND.fullmatch(name)]
+    return max(named or range(len(card.classes)), key=lambda index: card.class_counts[index])
+
+
+def tile_starts(length: int, tile: int) -> np.ndarray:
+    """Evenly spaced from edge to edge, overlapping by half or a little more."""
+    steps = int(np.ceil((length - tile) / max(1, tile // 2)))
+    return np.linspace(0, length - tile, steps + 1).round().astype(int)
+
+
+def score_tiles(model: Model, image: Image.Image, background: int) -> TileScores:
+    width, height = np.minimum(model.card.photo_size, image.size).tolist()
+    lefts, tops = (
+        tile_starts(image.width, width).tolist(),
+        tile_starts(image.height, height).tolist(),
+    )
+    boxes = [(x, y, x + width, y + height) for y in tops for x in lefts]
+    resize = model.card.architecture.preprocessing.resize
+    batches = (boxes[i : i + TILES_AT_ONCE] for i in range(0, len(boxes), TILES_AT_ONCE))
+    logits = [model.outputs(np.stack([resize(image.crop(box)) for box in b]))[1] for b in batches]
+    probabilities = model.probabilities(np.concatenate(logits))
+    photo, heat = score_photo(probabilities.reshape(len(tops), len(lefts), -1), background)
+    return TileScores(boxes, probabilities, photo, heat)
+
+
+def score_photo(grid: np.ndarray, background: int) -> tuple[np.ndarray, np.ndarray]:
+    """A photo's class probabilities, and its heat map, from its grid of tile probabilities.
+
+    A real defect shows in every tile that overlaps it, so each patch takes the mean log-odds of its
+    tiles, which quiets lone false alarms. The photo's odds are then the mean of its patches' odds:
+    the likelihood ratio for a defect somewhere. Unlike the maximum, it does not grow with size.
+    """
+    log_p = np.log(grid.clip(1e-12))
+    log_odds = np.pad(log_p - log_p[..., background, None], ((1, 1), (1, 1), (0, 0)), mode="edge")
+    patches = (log_odds[1:, 1:] + log_odds[1:, :-1] + log_odds[:-1, 1:] + log_odds[:-1, :-1]) / 4
+    flat = patches.reshape(-1, grid.shape[-1])
+    odds = np.exp(flat).mean(axis=0)
+    return odds / odds.sum(), 1 - softmax(flat)[:, background].reshape(patches.shape[:2])

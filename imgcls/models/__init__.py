@@ -1,0 +1,1 @@
+"""Architectures, the modules and estimators built from them, and saved models."""

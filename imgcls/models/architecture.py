@@ -1,0 +1,78 @@
+"""Architectures as plain data, so that a saved model describes itself and holds no code."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from imgcls.data.decode import Preprocessing
+
+
+@dataclass(frozen=True)
+class Layer:
+    kind: Literal["conv", "norm", "pool", "dropout", "average", "flatten", "lstm", "dense"]
+    width: int = 0
+    kernel: int = 0
+    padded: bool = True
+    rate: float | None = None
+
+
+def conv(filters: int, kernel: int = 3, padded: bool = True) -> Layer:
+    """Convolution, then ReLU."""
+    return Layer("conv", filters, kernel, padded)
+
+
+def dense(units: int) -> Layer:
+    """Fully connected, then ReLU."""
+    return Layer("dense", units)
+
+
+def lstm(units: int) -> Layer:
+    """Reads a feature map position by position. The last LSTM gives its final state."""
+    return Layer("lstm", units)
+
+
+def dropout(rate: float | None = None) -> Layer:
+    """With no rate, the trial's `dropout` applies."""
+    return Layer("dropout", rate=rate)
+
+
+BATCH_NORM = Layer("norm")
+MAX_POOL = Layer("pool")
+GLOBAL_AVERAGE = Layer("average")
+FLATTEN = Layer("flatten")
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A pretrained timm model without its classifier."""
+
+    name: str
+    pooling: Literal["mean", "mean_max"] = "mean"
+    """`mean_max` adds each feature's maximum, which keeps a defect that fills few patches."""
+    file: str | None = None
+    """Local weights to use instead of the hub's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    """Input, optional backbone and hidden layers. The output layer is sized from the data."""
+
+    size: int
+    grey: bool = False
+    standardise: bool = False
+    """Scale each image by its own mean and deviation, not to 0..1."""
+    backbone: Backbone | None = None
+    layers: tuple[Layer, ...] = ()
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(self.size, self.grey)
+
+    @property
+    def has_feature_map(self) -> bool:
+        return self.backbone is not None or any(layer.kind == "conv" for layer in self.layers)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Architecture":
+        backbone = Backbone(**fields["backbone"]) if fields["backbone"] else None
+        layers = tuple(Layer(**layer) for layer in fields["layers"])
+        return cls(**fields | {"backbone": backbone, "layers": layers})

@@ -1,0 +1,80 @@
+"""Pretrained timm models: building them, and fetching their weights once for a whole cluster."""
+
+import difflib
+from typing import Any
+
+import safetensors.torch
+import timm
+import torch
+
+from imgcls import storage
+from imgcls.data.audit import digest_of
+from imgcls.errors import ImgclsError, describe
+from imgcls.models.architecture import Architecture, Backbone
+
+
+def check_name(name: str) -> None:
+    """Only timm's own registry: a hub or folder prefix would let a saved model name outside code."""
+    if ":" in name or "/" in name or not timm.is_model(name):
+        close = difflib.get_close_matches(name, timm.list_models(), n=3)
+        hint = f" Did you mean {' or '.join(close)}?" if close else ""
+        raise ImgclsError(f"{name!r} is not a timm model.{hint}")
+
+
+def pretrained_config(name: str) -> Any:
+    check_name(name)
+    try:
+        return timm.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        raise ImgclsError(str(error)) from None
+
+
+def create_backbone(backbone: Backbone, size: int, pretrained: bool = False) -> Any:
+    config = pretrained_config(backbone.name)
+    options: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
+    if pretrained and backbone.file:
+        options["pretrained_cfg_overlay"] = {"file": backbone.file}
+    return timm.create_model(backbone.name, pretrained=pretrained, num_classes=0, **options)
+
+
+def weights_name(architecture: Architecture) -> str:
+    """Names the weights by content, without fetching them."""
+    backbone = architecture.backbone
+    assert backbone
+    if backbone.file:
+        version = digest_of(storage.read_bytes(backbone.file))[:12]
+    else:
+        version = pretrained_config(backbone.name).tag
+    return f"{backbone.name.partition('.')[0]}.{version}-{architecture.size}px"
+
+
+def fetch_weights(architecture: Architecture, cache: str) -> str:
+    """Workers read the weights from the shared cache, so only the driver contacts the hub."""
+    backbone = architecture.backbone
+    assert backbone
+    location = f"{cache}/weights/{weights_name(architecture)}/backbone.safetensors"
+    if storage.is_file(location):
+        return location
+    try:
+        model = create_backbone(backbone, architecture.size, pretrained=True)
+    except Exception as error:
+        remedy = (
+            f"Check that {backbone.file} holds weights for that architecture."
+            if backbone.file
+            else "Connect to huggingface.co, copy a filled model cache to HF_HOME, or pass local "
+            f"weights with --models {backbone.name}=FILE."
+        )
+        raise ImgclsError(
+            f"The pretrained weights of {backbone.name} could not be loaded "
+            f"({describe(error)[:120]}). {remedy}"
+        ) from None
+    state: dict[str, torch.Tensor] = model.state_dict()
+    content = safetensors.torch.save({name: t.contiguous().clone() for name, t in state.items()})
+    storage.write_bytes(location, content)
+    return location
+
+
+def parameter_blocks(model: Any) -> list[list[torch.nn.Parameter]]:
+    """Parameters in order of depth: the stem, then each block."""
+    blocks = timm.models.group_parameters(model, model.group_matcher(), return_values=True)
+    return [blocks[number] for number in sorted(blocks)]

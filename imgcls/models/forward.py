@@ -1,0 +1,91 @@
+"""Running a network over one shard: the work behind both embedding and final scoring."""
+
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import safetensors.numpy
+
+from imgcls import storage
+from imgcls.data.shards import Shard
+from imgcls.hardware import keep_freed_memory
+from imgcls.models.architecture import Architecture
+from imgcls.study import Augmentation
+from imgcls.trials import VAL_LOGITS
+
+if TYPE_CHECKING:
+    from imgcls.models.network import Net
+
+
+@dataclass(frozen=True)
+class Weights:
+    """With no classes, a pretrained backbone; otherwise a whole trained network."""
+
+    architecture: Architecture
+    location: str
+    classes: int = 0
+
+    def load(self) -> "Net":
+        import safetensors.torch
+
+        from imgcls.models.network import Net
+
+        net = Net(self.architecture, self.classes)
+        if self.classes:
+            state = safetensors.torch.load(storage.read_bytes(self.location))
+            del state[VAL_LOGITS]
+            net.load_state_dict(state)
+        else:
+            net.trunk.load_pretrained(self.location)
+        return net.eval()
+
+
+@dataclass(frozen=True)
+class Outputs:
+    rows: np.ndarray
+    features: np.ndarray
+    logits: np.ndarray
+    seconds: np.ndarray
+    """One core's or one GPU's time for each image."""
+
+    @classmethod
+    def join(cls, parts: list["Outputs"]) -> "Outputs":
+        parts = sorted(parts, key=lambda part: part.rows[0])
+        return cls(
+            **{name: np.concatenate([vars(p)[name] for p in parts]) for name in vars(parts[0])}
+        )
+
+
+@dataclass(frozen=True)
+class Pass:
+    weights: Weights
+    shard: Shard
+    rows: np.ndarray
+    augmentation: Augmentation | None = None
+    seed: int = 0
+    cached_at: str | None = None
+
+    def cached(self) -> Outputs | None:
+        if not self.cached_at or not storage.is_file(self.cached_at):
+            return None
+        return Outputs(self.rows, **safetensors.numpy.load(storage.read_bytes(self.cached_at)))
+
+    def run(self, net: "Net") -> Outputs:
+        import torch
+
+        from imgcls.data.augment import augment
+        from imgcls.models.model import run_net
+
+        keep_freed_memory()
+        pixels = self.shard.read(self.rows)
+        if self.augmentation:
+            pixels = augment(torch.from_numpy(pixels), self.augmentation, self.seed).numpy()
+        started = time.perf_counter()
+        features, logits = run_net(net, pixels)
+        seconds = np.full(len(pixels), (time.perf_counter() - started) / len(pixels))
+        logits = np.ascontiguousarray(logits[:, : self.weights.classes])
+        arrays = {"features": np.ascontiguousarray(features), "logits": logits, "seconds": seconds}
+        if self.cached_at:
+            storage.write_bytes(self.cached_at, safetensors.numpy.save(arrays))
+        return Outputs(self.rows, **arrays)

@@ -1,0 +1,122 @@
+"""The one torch module: uint8 pixels in, class logits out."""
+
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from imgcls import storage
+from imgcls.models.architecture import Architecture
+from imgcls.models.layers import Shape, build_layers
+from imgcls.models.precision import mixed_precision
+
+VECTOR_LAYERS = ("average", "flatten", "lstm")
+
+
+class Trunk(nn.Module):
+    """Normalisation, then the backbone or the convolutions: all that keeps the image's layout."""
+
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __init__(self, architecture: Architecture, dropout: float = 0) -> None:
+        super().__init__()
+        self.architecture = architecture
+        side, _, channels = architecture.preprocessing.shape
+        mean, std = [0.0] * channels, [1.0] * channels
+        self.body: Any
+        self.shape: Shape
+        if backbone := architecture.backbone:
+            from imgcls.models.backbones import create_backbone  # timm is slow to import
+
+            self.body = create_backbone(backbone, side)
+            mean, std = self.body.pretrained_cfg["mean"], self.body.pretrained_cfg["std"]
+            self.shape = (self.body.num_features * (2 if backbone.pooling == "mean_max" else 1),)
+            self.depth = 0
+        else:
+            kinds = [layer.kind for layer in architecture.layers]
+            self.depth = next((i for i, k in enumerate(kinds) if k in VECTOR_LAYERS), len(kinds))
+            layers = architecture.layers[: self.depth]
+            self.body, self.shape = build_layers(layers, (channels, side, side), dropout)
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
+        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        """Pixels arrive as (images, height, width, channels), which is already channels-last."""
+        images = pixels.permute(0, 3, 1, 2).float()
+        if self.architecture.standardise:
+            centred = images - images.mean((1, 2, 3), keepdim=True)
+            deviation = centred.square().mean((1, 2, 3), keepdim=True).sqrt()
+            images = centred / deviation.clamp_min(1)  # a flat image has none
+        else:
+            images = (images - 255 * self.mean) / (255 * self.std)
+        body = self.body.forward_features if self.architecture.backbone else self.body
+        return body(images).float()
+
+    def as_grid(self, features: torch.Tensor) -> torch.Tensor:
+        """Whatever the body gives, as (images, channels, height, width)."""
+        if features.ndim == 3:
+            side = int(features.shape[1] ** 0.5)  # a few class tokens come before the patches
+            patches = features[:, -side * side :]
+            return patches.transpose(1, 2).unflatten(2, (side, side))
+        if self.architecture.backbone and features.shape[1] != self.body.num_features:
+            return features.permute(0, 3, 1, 2)
+        return features
+
+    def pool(self, features: torch.Tensor) -> torch.Tensor:
+        """A backbone's embedding. Other trunks leave this step to their own layers."""
+        if not (backbone := self.architecture.backbone):
+            return features
+        grid = self.as_grid(features)
+        has_class_token = features.ndim == 3 and getattr(self.body, "global_pool", "") == "token"
+        summary = features[:, 0] if has_class_token else grid.mean((2, 3))
+        return summary if backbone.pooling == "mean" else torch.cat([summary, grid.amax((2, 3))], 1)
+
+    def load_pretrained(self, location: str) -> None:
+        self.body.load_state_dict(safetensors.torch.load(storage.read_bytes(location)))
+
+
+class Head(nn.Module):
+    """The remaining layers, always in fp32. With no classes it passes its input on."""
+
+    def __init__(self, trunk_shape: Shape, layers: tuple, classes: int, dropout: float) -> None:
+        super().__init__()
+        self.hidden, shape = build_layers(layers, trunk_shape, dropout)
+        self.output: nn.Module = nn.Linear(shape[0], classes) if classes else nn.Identity()
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.output(self.hidden(inputs))
+
+
+class Net(nn.Module):
+    def __init__(self, architecture: Architecture, classes: int, dropout: float = 0) -> None:
+        super().__init__()
+        self.trunk = Trunk(architecture, dropout)
+        self.head = Head(
+            self.trunk.shape, architecture.layers[self.trunk.depth :], classes, dropout
+        )
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.mixed = True
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.head(self.trunk.pool(self.feature_map(pixels)))
+
+    def feature_map(self, pixels: torch.Tensor) -> torch.Tensor:
+        if not self.mixed:
+            return self.trunk(pixels)
+        with mixed_precision(pixels.device):
+            return self.trunk(pixels)
+
+    def features_and_logits(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The features are a backbone's embedding, or else the last hidden layer."""
+        pooled = self.trunk.pool(self.feature_map(pixels))
+        hidden = self.head.hidden(pooled)
+        return pooled if self.trunk.architecture.backbone else hidden, self.head.output(hidden)
+
+
+def cpu_state(module: nn.Module) -> dict[str, torch.Tensor]:
+    """A copy that safetensors accepts and that loads on any device."""
+    layout = torch.contiguous_format
+    state = module.state_dict()
+    return {name: t.to("cpu", memory_format=layout, copy=True) for name, t in state.items()}

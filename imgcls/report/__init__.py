@@ -1,0 +1,1 @@
+"""The report, drawn from the run folder alone."""

@@ -1,0 +1,114 @@
+"""Pictures that the report shows, saved in the run so that it can be built without the photos."""
+
+import contextlib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from PIL import Image
+
+from imgcls import storage
+from imgcls.data.decode import UnreadableImageError, decode, read_image_file
+from imgcls.data.split import Split
+from imgcls.report.pictures import data_address, encode, overlay, thumbnail
+from imgcls.run import Run
+from imgcls.search.leaderboard import read_predictions
+from imgcls.tables import write_table
+
+if TYPE_CHECKING:
+    from imgcls.models.model import Model
+
+SIDE = 176
+HEAT_MAPS, SAMPLES, MISTAKES = 6, 24, 12
+SUSPECT_ABOVE = 0.9
+SUSPECTS_FILE = "suspect_labels.csv"
+
+
+def save_heat_maps(run: Run, split: Split, model: "Model", test: np.ndarray) -> None:
+    from imgcls.models.gradcam import heat_maps
+
+    architecture, pictures = model.card.architecture, []
+    if model.estimator or not architecture.has_feature_map:
+        return
+    rows = split.rows("test")
+    for row, image in _open(split, _across_classes(split, rows, HEAT_MAPS), architecture.size):
+        probabilities = test[np.searchsorted(rows, row)]
+        pixels = architecture.preprocessing.resize(image)[None]
+        heat = heat_maps(model.net, pixels, probabilities[None].argmax(axis=1))[0]
+        shown = overlay(thumbnail(image, SIDE), heat)
+        pictures.append(
+            _verdict(split, row, probabilities) | {"image": data_address(encode(shown))}
+        )
+    storage.write_json(run.state(f"heat/{model.card.name}.json"), pictures)
+
+
+def save_examples(run: Run, split: Split) -> None:
+    scored = [entry["name"] for entry in run.summary["candidates"] if entry["val"]]
+    best = read_predictions(run, scored[0])
+    judged = {
+        row: p
+        for name in ("val", "test")
+        for row, p in zip(split.rows(name), best[name], strict=True)
+    }
+    mistakes = _disagreements(split, {row: judged[row] for row in split.rows("test")}, 0)
+    # Training labels are judged only by heads that never saw them: the best probe's other folds.
+    everyone = (read_predictions(run, name) for name in scored)
+    if folded := next((arrays for arrays in everyone if "train" in arrays), None):
+        judged |= dict(zip(folded["train_rows"], folded["train"], strict=True))
+    suspects = _disagreements(split, judged, SUSPECT_ABOVE)
+    columns = ("path", "split", "label", "predicted", "confidence")
+    write_table(f"{run.path}/{SUSPECTS_FILE}", columns, suspects.values())
+    samples = sorted(
+        _across_classes(split, split.rows("train"), SAMPLES), key=lambda row: split.labels[row]
+    )
+    examples = {
+        "samples": _illustrated(
+            split, {row: {"label": split.photos[row].label} for row in samples}, SAMPLES
+        ),
+        "mistakes": _illustrated(split, mistakes, MISTAKES),
+        "suspects": _illustrated(split, suspects, MISTAKES),
+        "suspect_count": len(suspects),
+    }
+    storage.write_json(run.state("examples.json"), examples)
+
+
+def _across_classes(split: Split, rows: np.ndarray, count: int) -> list[int]:
+    """One of each class in turn."""
+    by_class = [rows[split.labels[rows] == label][:count] for label in range(len(split.classes))]
+    return [int(of[turn]) for turn in range(count) for of in by_class if turn < len(of)][:count]
+
+
+def _verdict(split: Split, row: int, probabilities: np.ndarray) -> dict[str, Any]:
+    photo = split.photos[row]
+    return {
+        "path": photo.path,
+        "split": photo.split,
+        "label": photo.label,
+        "predicted": split.classes[int(probabilities.argmax())],
+        "confidence": round(float(probabilities.max()), 4),
+    }
+
+
+def _disagreements(split: Split, judged: dict[int, np.ndarray], least: float) -> dict[int, dict]:
+    """Most confident first."""
+    rows = [
+        row for row, p in judged.items() if p.argmax() != split.labels[row] and p.max() >= least
+    ]
+    return {
+        row: _verdict(split, row, judged[row])
+        for row in sorted(rows, key=lambda r: -judged[r].max())
+    }
+
+
+def _illustrated(split: Split, facts: dict[int, dict], count: int) -> list[dict]:
+    images = _open(split, list(facts)[:count], SIDE)
+    return [
+        facts[row] | {"image": data_address(encode(thumbnail(image, SIDE)))}
+        for row, image in images
+    ]
+
+
+def _open(split: Split, rows: Iterable[int], side: int) -> Iterable[tuple[int, Image.Image]]:
+    for row in rows:
+        with contextlib.suppress(UnreadableImageError):  # moved since: not worth losing the run for
+            yield row, decode(read_image_file(split.photos[row].path), side).image

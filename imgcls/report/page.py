@@ -1,0 +1,104 @@
+"""`report.html`: one file that needs no network, built from the run folder alone."""
+
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from imgcls import storage
+from imgcls.errors import ImgclsError
+from imgcls.evaluation.metrics import class_scores, confusion_matrix
+from imgcls.report import comparisons, figures
+from imgcls.report.canvas import styled
+from imgcls.report.evidence import SIDE
+from imgcls.report.html import render
+from imgcls.report.pictures import contact_sheet, data_address
+from imgcls.report.text import with_interval
+from imgcls.run import Run
+from imgcls.search.leaderboard import read_predictions
+from imgcls.terminal import duration
+from imgcls.trials import Trial, TrialStore
+
+CONFUSIONS = 3
+
+
+def write_report(run: Run) -> None:
+    summary, origin = run.summary, run.origin
+    classes, scored = summary["classes"], [entry for entry in summary["candidates"] if entry["val"]]
+    if not scored:
+        raise ImgclsError(f"{run.name} has no model yet, so there is nothing to report.")
+    trials = {entry["name"]: TrialStore(run.path, entry["name"]).read_all() for entry in scored}
+    examples = _optional(run, "examples.json") or {}
+    _sheet(run, "sample_grid", [(p["image"], p["label"]) for p in examples.get("samples", [])])
+    best = read_predictions(run, summary["best"])
+    outcomes = best["test_labels"], best["test"]
+    with styled():
+        drawn = {
+            "class_distribution": figures.class_distribution(classes, origin["counts"]),
+            "model_comparison": figures.comparison(scored, summary["baseline"]["test"]["macro_f1"]),
+            "precision_recall": figures.precision_recall(*outcomes, classes),
+            "reliability": figures.reliability(*outcomes),
+        }
+        page = render(
+            "report.html",
+            run=run,
+            summary=summary,
+            origin=origin,
+            examples=examples,
+            charts={name: _figure(run, name, chart) for name, chart in drawn.items()},
+            models=[_model(run, entry, trials[entry["name"]], classes) for entry in scored],
+            pairings=[
+                (text, _figure(run, name, c)) for name, text, c in comparisons.pairings(trials)
+            ],
+            quoted_path=shlex.quote(run.path),
+            with_interval=with_interval,
+            duration=duration,
+        )
+    storage.write_bytes(run.report, page)
+
+
+def _model(
+    run: Run, entry: dict[str, Any], trials: Sequence[Trial], classes: list[str]
+) -> dict[str, Any]:
+    name, predictions = entry["name"], read_predictions(run, entry["name"])
+    matrix = confusion_matrix(
+        predictions["test_labels"], predictions["test"].argmax(axis=1), len(classes)
+    )
+    support, by_class = matrix.sum(axis=1), class_scores(matrix)
+    mistakes = matrix - np.diag(matrix.diagonal())
+    worst = zip(
+        *np.unravel_index(np.argsort(-mistakes, axis=None)[:CONFUSIONS], matrix.shape), strict=True
+    )
+    history = next(trial.history for trial in trials if trial.id == entry["trial"])
+    heat = _optional(run, f"heat/{name}.json") or []
+    _sheet(run, f"gradcam_{name}", [(p["image"], f"{p['label']} > {p['predicted']}") for p in heat])
+    return entry | {
+        "rows": list(zip(classes, *by_class.values(), support, strict=True)),
+        "weighted": [np.average(values, weights=support) for values in by_class.values()],
+        "confused": [
+            (classes[t], classes[p], matrix[t, p], support[t]) for t, p in worst if mistakes[t, p]
+        ],
+        "confusion": _figure(run, f"confusion_{name}", figures.confusion(matrix, classes)),
+        "curves": history and _figure(run, f"curves_{name}", figures.curves(history)),
+        "search": _figure(run, f"search_{name}", comparisons.searched_values(trials)),
+        "heat": heat,
+        "all_trials": trials,
+        "reference": next((trial for trial in trials if trial.role == "reference"), None),
+    }
+
+
+def _figure(run: Run, name: str, chart: bytes | None) -> str | None:
+    if not chart:
+        return None
+    storage.write_bytes(f"{run.path}/figures/{name}.png", chart)
+    return data_address(chart, "png")
+
+
+def _sheet(run: Run, name: str, pictures: list[tuple[str, str]]) -> None:
+    if pictures:
+        storage.write_bytes(f"{run.path}/figures/{name}.png", contact_sheet(pictures, SIDE))
+
+
+def _optional(run: Run, name: str) -> Any:
+    return storage.read_json(run.state(name)) if storage.is_file(run.state(name)) else None

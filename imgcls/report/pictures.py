@@ -1,0 +1,46 @@
+"""Thumbnails, heat-map overlays and contact sheets."""
+
+import base64
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageOps
+
+CAPTION_HEIGHT = 18
+
+
+def thumbnail(image: Image.Image, side: int) -> Image.Image:
+    return ImageOps.contain(image, (side, side)) if max(image.size) > side else image
+
+
+def overlay(image: Image.Image, heat: np.ndarray) -> Image.Image:
+    """Clear where the heat is 0, through yellow to red where it is 1."""
+    levels = Image.fromarray((heat * 255).astype(np.uint8)).resize(
+        image.size, Image.Resampling.BILINEAR
+    )
+    colour = ImageOps.colorize(levels, "#ffee00", "#e60000")
+    return Image.composite(colour, image, levels.point(lambda level: int(level * 0.55)))
+
+
+def encode(image: Image.Image, file_format: str = "JPEG") -> bytes:
+    content = io.BytesIO()
+    image.save(content, file_format, quality=80, compress_level=1)
+    return content.getvalue()
+
+
+def data_address(content: bytes, kind: str = "jpeg") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def contact_sheet(pictures: Sequence[tuple[str, str]], side: int, columns: int = 6) -> bytes:
+    """A PNG of captioned pictures, each given as a data address."""
+    columns, height = min(columns, len(pictures)), side + CAPTION_HEIGHT
+    sheet = Image.new("RGB", (columns * side, -(-len(pictures) // columns) * height), "white")
+    for position, (address, caption) in enumerate(pictures):
+        cell = Image.new("RGB", (side, height), "white")
+        picture = Image.open(io.BytesIO(base64.b64decode(address.partition(",")[2])))
+        cell.paste(ImageOps.pad(picture, (side - 4, side - 4), color="white"), (2, CAPTION_HEIGHT))
+        ImageDraw.Draw(cell).text((3, 3), caption, "black")
+        sheet.paste(cell, (position % columns * side, position // columns * height))
+    return encode(sheet, "PNG")

@@ -1,0 +1,115 @@
+"""Results in words and tables, for the terminal."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from imgcls.run import Run, best_entry, list_runs
+from imgcls.terminal import Terminal, duration
+
+BRIEF = 5
+
+
+def with_interval(scores: dict[str, Any], name: str) -> str:
+    low, high = scores[f"{name}_interval"]
+    return f"{scores[name]:.3f} ({low:.3f}–{high:.3f})"
+
+
+def describe_audit(audit: dict[str, Any], full: bool = False) -> Iterator[str]:
+    classes, skipped = audit["classes"], audit["skipped"]
+    yield (
+        f"{sum(classes.values()):,} usable photos in {len(classes)} classes; {len(skipped)} skipped, "
+        f"{len(audit['duplicates'])} sets of duplicates, {len(audit['conflicts'])} with conflicting labels."
+    )
+    if full:
+        yield from (f"  {count:7,}  {name}" for name, count in classes.items())
+        for side, s in audit["sizes"].items():
+            yield f"{side.capitalize()}: {s['min']} to {s['max']} px, median {s['median']}"
+    lines = [f"Skipped {file['path']}: {file['reason']}" for file in skipped]
+    for copies in audit["conflicts"]:
+        lines.append(
+            "Left out, labels conflict: "
+            + " = ".join(f"{c['path']} ({c['label']})" for c in copies)
+        )
+    if full:
+        lines += ["Duplicates: " + " = ".join(copies) for copies in audit["duplicates"]]
+    yield from lines if full else lines[:BRIEF]
+    if not full and len(lines) > BRIEF:
+        yield f"… and {len(lines) - BRIEF} more; imgcls audit lists them all."
+
+
+def describe_evaluation(result: dict[str, Any]) -> Iterator[str]:
+    yield f"{result['images']:,} images" + " of the test split" * (result["split"] == "test")
+    yield f"Accuracy  {with_interval(result, 'accuracy')}"
+    yield f"Macro-F1  {with_interval(result, 'macro_f1')}"
+    yield "Precision  Recall     F1  Images  Class"
+    for name, s in result["classes"].items():
+        yield f"{s['precision']:9.3f} {s['recall']:7.3f} {s['f1']:6.3f} {s['images']:7}  {name}"
+    yield from (f"Skipped {file['path']}: {file['reason']}" for file in result["skipped"])
+
+
+def show_leaderboard(terminal: Terminal, run: Run) -> None:
+    summary = run.summary
+    table = _table("Model", "Val F1", "Test macro-F1 (95%)", "Accuracy", "MB", "Img/s", "Status")
+    baseline = summary["baseline"] | {"name": "majority class", "status": "baseline"}
+    for entry in (*summary["candidates"], baseline):
+        mark = (
+            " *" if entry["name"] == summary["best"] else " =" * entry.get("tied_with_best", False)
+        )
+        cells = ["", "", ""]
+        if test := entry["test"]:
+            cells = [
+                f"{entry['val']['macro_f1']:.3f}",
+                with_interval(test, "macro_f1"),
+                f"{test['accuracy']:.3f}",
+            ]
+        costs = (
+            f"{entry[name]:,.0f}" if name in entry else ""
+            for name in ("size_mb", "images_per_second")
+        )
+        table.add_row(entry["name"] + mark, *cells, *costs, entry["status"])
+    _print(terminal.console, table)
+    terminal.say("* best on validation    = cannot be told from the best on the test split")
+    if (best := best_entry(summary)) and (recall := best["recall"]) and "test_recall" in recall:
+        terminal.say(
+            f"Flagging {recall['class']} at {recall['threshold']:.3g} or more: test recall "
+            f"{with_interval(recall, 'test_recall')}, {recall['review_share']:.0%} of photos to review."
+        )
+    if summary["synthetic"]:
+        terminal.say("These scores are on synthetic images.")
+    terminal.say(f"Finished in {duration(summary['seconds'])}. Best model: {run.best}")
+    terminal.say(f"Report: {run.report}")
+
+
+def show_runs(results: str) -> None:
+    table = _table("Run", "Status", "Best model", "Val macro-F1", "Test macro-F1", "Time")
+    for run in list_runs(results):
+        summary = run.summary
+        best = best_entry(summary)
+        cells = (
+            [best["name"], *(f"{best[s]['macro_f1']:.3f}" for s in ("val", "test"))]
+            if best
+            else [""] * 3
+        )
+        table.add_row(
+            run.name,
+            "finished" if summary["finished"] else "unfinished",
+            *cells,
+            duration(summary["seconds"]),
+        )
+    if table.rows:
+        _print(Terminal().console, table)
+    else:
+        print(f"There are no runs in {results}.")
+
+
+def _table(*columns: str) -> Table:
+    return Table(*columns, box=None, pad_edge=False)
+
+
+def _print(console: Console, table: Table) -> None:
+    if not console.is_terminal:  # a log has no width to fit
+        console.width = 200
+    console.print(table)

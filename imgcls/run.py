@@ -1,0 +1,98 @@
+"""The run folder: a run's only state."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from imgcls import storage
+from imgcls.data.manifest import RUN_MARKER
+from imgcls.errors import ImgclsError
+from imgcls.options import results_folder
+
+FORMAT = 1
+SCORED = ("complete", "shortened")
+
+
+@dataclass(frozen=True)
+class Run:
+    path: str
+
+    def __fspath__(self) -> str:
+        return self.path
+
+    @property
+    def name(self) -> str:
+        return storage.basename(self.path)
+
+    @property
+    def report(self) -> str:
+        return f"{self.path}/report.html"
+
+    @property
+    def best(self) -> str:
+        return f"{self.path}/best"
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return self._read("summary.json")
+
+    @property
+    def origin(self) -> dict[str, Any]:
+        """What was run, on which data, with which versions."""
+        return self._read(RUN_MARKER)
+
+    def model(self, candidate: str) -> str:
+        return f"{self.path}/models/{candidate}"
+
+    def state(self, name: str) -> str:
+        return f"{self.path}/state/{name}"
+
+    def _read(self, name: str) -> dict[str, Any]:
+        try:
+            content = storage.read_json(f"{self.path}/{name}")
+        except ValueError:
+            raise ImgclsError(f"{self.path}/{name} is damaged: it is not JSON.") from None
+        if content["format"] > FORMAT:
+            raise ImgclsError(f"{self.path} was saved by a newer imgcls: upgrade imgcls.")
+        return content
+
+
+def open_run(location: str | os.PathLike[str]) -> Run:
+    """A run's folder, or its name in the results folder."""
+    for folder in (storage.absolute(location), f"{results_folder(None)}/{os.fspath(location)}"):
+        if storage.is_file(f"{folder}/summary.json"):
+            return Run(folder)
+    raise ImgclsError(f"{os.fspath(location)} is not a run: it has no summary.json.")
+
+
+def list_runs(results: str) -> Iterator[Run]:
+    for name in storage.list_folders(results):
+        if storage.is_file(f"{results}/{name}/summary.json"):
+            yield Run(f"{results}/{name}")
+
+
+def claim(folder: str) -> bool:
+    """Take a new run folder. Locally this is atomic, so two runs never share one."""
+    if storage.is_remote(folder):
+        return not storage.list_files(folder)
+    try:
+        os.makedirs(folder)
+    except FileExistsError:
+        return False
+    return True
+
+
+def best_entry(summary: dict[str, Any]) -> dict[str, Any] | None:
+    return next((c for c in summary["candidates"] if c["name"] == summary["best"]), None)
+
+
+def pull(run: Run, destination: str, model: str | None = None) -> None:
+    names = storage.list_folders(f"{run.path}/models")
+    if model is not None and model not in names:
+        raise ImgclsError(f"{run.name} has no model {model!r}; it has: {', '.join(names)}.")
+    if not (model := model or run.summary["best"]):
+        raise ImgclsError(f"{run.name} has no model yet.")
+    if storage.is_file(destination) or storage.list_files(destination):
+        raise ImgclsError(f"{destination} is not empty: name a new folder.")
+    storage.copy_folder(run.model(model), destination)

@@ -1,0 +1,160 @@
+"""Starting or joining a Ray cluster, and finding out what it can do."""
+
+import contextlib
+import json
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from imgcls import storage
+from imgcls.errors import ImgclsError, describe
+from imgcls.hardware import cores
+from imgcls.runtime.private import private_start
+from imgcls.search.placement import Node, check_workers
+
+ON_HEAD = {"node:__internal_head__": 0.001}
+SCALE_UP_SECONDS = 1200
+PROBE_SECONDS = 60
+PING_SECONDS = 10
+
+
+@contextlib.contextmanager
+def connected(address: str | None) -> Iterator[str | None]:
+    """Gives the dashboard's address. A session that the caller opened is used and left open."""
+    if ray.is_initialized():
+        yield None
+        return
+    address = address or os.environ.get("RAY_ADDRESS") or "local"
+    try:
+        if address == "local":
+            with private_start():
+                context = ray.init(
+                    "local",
+                    num_cpus=cores(),
+                    log_to_driver=False,
+                    # An idle worker has imported torch, which would take seconds to do again.
+                    _system_config={"idle_worker_killing_time_threshold_ms": 120_000},
+                )
+        else:
+            context = _join(address)
+        yield context.dashboard_url and f"http://{context.dashboard_url}"
+    finally:
+        ray.shutdown()
+
+
+def _join(address: str) -> ray._private.worker.BaseContext:
+    if "://" in address:
+        raise ImgclsError(f"--address {address} must be auto or HOST:PORT; or use ray job submit.")
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
+    package = {} if "py_modules" in job else {"py_modules": [str(Path(__file__).parents[1])]}
+    try:
+        return ray.init(address, log_to_driver=False, runtime_env=package)
+    except ConnectionError as error:
+        raise ImgclsError(f"No Ray cluster answers at {address} ({describe(error)}).") from None
+
+
+def nodes() -> list[Node]:
+    return [_node(entry["Resources"]) for entry in ray.nodes() if entry["Alive"]]
+
+
+def responsive_nodes() -> list[Node]:
+    ping = ray.remote(num_cpus=0, max_retries=0)(lambda: True).options
+    alive = {ping(scheduling_strategy=_on(e)).remote(): e for e in ray.nodes() if e["Alive"]}
+    answered = []
+    for answer in ray.wait(list(alive), num_returns=len(alive), timeout=PING_SECONDS)[0]:
+        with contextlib.suppress(ray.exceptions.RayError):
+            ray.get(answer)
+            answered.append(_node(alive[answer]["Resources"]))
+    return answered
+
+
+def is_one_machine() -> bool:
+    return len(nodes()) == 1 and len(_largest_cluster()) <= 1
+
+
+def share(value: object) -> ray.ObjectRef:
+    return ray.put(value)
+
+
+def object_store_bytes() -> float:
+    return ray.cluster_resources().get("object_store_memory", 0)
+
+
+@contextlib.contextmanager
+def scaled_up(workers: int, say: Callable[[str], None]) -> Iterator[None]:
+    """Refuse what could never run; ask an autoscaler for all it may give, and wait for enough."""
+    largest = _largest_cluster()
+    check_workers(largest or nodes(), workers)
+    if len(largest) <= len(nodes()):
+        yield
+        return
+    from ray.autoscaler.sdk import request_resources
+
+    kind = "gpus" if any(node.gpus for node in largest) else "cpus"
+    sizes = [getattr(node, kind) for node in largest]
+    request_resources(bundles=[{kind[:3].upper(): size} for size in sizes if size])
+    try:
+        deadline = time.time() + SCALE_UP_SECONDS
+        while sum(getattr(node, kind) for node in nodes()) < workers:
+            say("Waiting for the autoscaler to start worker nodes")
+            if time.time() > deadline:
+                raise ImgclsError("The autoscaler started no worker in 20 minutes: see ray status.")
+            time.sleep(1)
+        yield
+    finally:
+        request_resources(bundles=[])
+
+
+def check_storage(writable: Mapping[str, str], readable: Mapping[str, str]) -> None:
+    """Every node must see each location. The keys say how the user changes it."""
+    markers = {name: f"{folder}/.probe-{uuid.uuid4().hex}" for name, folder in writable.items()}
+    here = ray.get_runtime_context().get_node_id()
+    others = [entry for entry in ray.nodes() if entry["Alive"] and entry["NodeID"] != here]
+    try:
+        for marker in markers.values():
+            storage.write_bytes(marker, b"")
+        probe = ray.remote(num_cpus=0)(_unseen).options
+        for entry, answer in [
+            (e, probe(scheduling_strategy=_on(e)).remote({**markers, **readable})) for e in others
+        ]:
+            try:
+                unseen = ray.get(answer, timeout=PROBE_SECONDS)
+            except ray.exceptions.RayError as error:
+                raise ImgclsError(
+                    f"Node {entry['NodeManagerAddress']} could not check the storage: "
+                    f"{describe(error)}"
+                ) from None
+            if unseen:
+                raise ImgclsError(
+                    f"Node {entry['NodeManagerAddress']} cannot see {' or '.join(unseen)}: use a "
+                    "folder that every node mounts, or s3:// with credentials on every node."
+                )
+    finally:
+        for marker in markers.values():
+            storage.remove(marker)
+
+
+def _unseen(files: Mapping[str, str]) -> list[str]:
+    return [name for name, location in files.items() if not storage.is_file(location)]
+
+
+def _on(entry: dict) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(entry["NodeID"], soft=False)
+
+
+def _node(resources: Mapping[str, float]) -> Node:
+    return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
+
+
+def _largest_cluster() -> list[Node]:
+    """Every node that the autoscaler may start; empty if there is no autoscaler."""
+    config = ray._private.state.state.get_cluster_config()
+    groups = config.node_group_configs if config else []
+    unlimited = 8
+    counts = [unlimited if group.max_count < 0 else group.max_count for group in groups]
+    return [_node(g.resources) for g, n in zip(groups, counts, strict=True) for _ in range(n)]

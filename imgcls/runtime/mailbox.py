@@ -1,0 +1,37 @@
+"""Named queues through which a Tune trial and its Train workers talk."""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+
+from imgcls.runtime.cluster import ON_HEAD
+
+
+class Mailbox:
+    def __init__(self) -> None:
+        self._queues: dict[str, asyncio.Queue] = defaultdict(asyncio.Queue)
+
+    async def put(self, queue: str, message: object) -> None:
+        self._queues[queue].put_nowait(message)
+
+    async def get(self, queue: str) -> object:
+        return await self._queues[queue].get()
+
+
+def open_mailbox() -> Any:
+    return ray.remote(num_cpus=0, resources=ON_HEAD)(Mailbox).remote()  # type: ignore[attr-defined]
+
+
+@dataclass(frozen=True)
+class Channel:
+    mailbox: Any
+    name: str
+
+    def send(self, message: object) -> None:
+        ray.get(self.mailbox.put.remote(self.name, message))
+
+    def receive(self) -> Any:
+        return ray.get(self.mailbox.get.remote(self.name))

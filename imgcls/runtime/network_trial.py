@@ -1,0 +1,71 @@
+"""The Tune trial of a network: it relays between Tune's scheduler and a Ray Train crew."""
+
+import time
+from dataclasses import asdict
+from typing import Any
+
+from ray import tune
+
+from imgcls.runtime import cluster
+from imgcls.runtime.crew import CONTINUE, Crew, CrewLostError, Job
+from imgcls.search.placement import Placement, final_placement, search_placement
+from imgcls.trials import Trial
+
+MAX_RESTARTS = 2
+
+
+class NetworkTrial(tune.Trainable):
+    def setup(self, config: dict, job: Job, placement: Placement, mailbox: Any) -> None:  # type: ignore[override]
+        self.job, self.placement, self.mailbox = job, placement, mailbox
+        self.crew: Crew | None = None
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict) -> bool:
+        self.trial = Trial(**new_config["trial"])
+        self.deadline: float | None = None
+        self.under_way = False
+        return True
+
+    def step(self) -> dict[str, Any]:
+        progress = 0.0
+        while True:
+            try:
+                self.trial, progress = self._advance()
+                break
+            except CrewLostError as lost:
+                self.crew, self.under_way = None, False
+                if not lost.retryable or self.trial.restarts == MAX_RESTARTS:
+                    self.trial.status, self.trial.error = "failed", lost.cause
+                    break
+                self.trial.restarts += 1
+                self.placement = self._placement_for_survivors()
+        return {
+            "record": asdict(self.trial),
+            "score": self.trial.val["macro_f1"] if self.trial.val else 0.0,
+            "progress": round(100 * progress),
+            "done": self.trial.status != "running",
+        }
+
+    def cleanup(self) -> None:
+        if self.crew:
+            self.crew.close()
+
+    def _advance(self) -> tuple[Trial, float]:
+        self.crew = self.crew or Crew(self.job, self.placement, self.mailbox)
+        if self.under_way:
+            return self.crew.ask(CONTINUE)
+        self.crew.wait_until_ready()
+        self.under_way = True
+        if self.deadline is None:  # decided only now, so that all rounds share the start-up
+            left = self.config["deadline"] - time.time()
+            self.deadline = time.time() + left / self.config["rounds"]
+        return self.crew.ask((self.trial, self.deadline - time.time()))
+
+    def _placement_for_survivors(self) -> Placement:
+        """Ray takes a while to declare a node dead, so ask each one whether it answers."""
+        nodes = cluster.responsive_nodes()
+        if not any(node.cpus for node in nodes):
+            return self.placement  # perhaps an autoscaler replaces them
+        if self.trial.role == "final":
+            return final_placement(nodes, self.trial.params["batch_size"])
+        return search_placement(nodes, self.placement.workers, small=self.placement.gpus < 1)

@@ -1,0 +1,134 @@
+"""The Ray Data pipelines: decoding into shards, streaming them, and running networks over them."""
+
+import functools
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import ray.data
+
+from imgcls import storage
+from imgcls.data.shards import Shard, select, to_column
+from imgcls.errors import ImgclsError, describe
+from imgcls.hardware import map_in_threads, release_freed_memory
+from imgcls.models.forward import Outputs, Pass, Weights
+from imgcls.runtime import cluster
+
+if TYPE_CHECKING:
+    from imgcls.models.network import Net
+
+Order = TypeVar("Order")
+Result = TypeVar("Result")
+Advance = Callable[[int], None]
+
+READ_CPUS = 0.25  # reading must fit in what training workers leave unreserved
+STORE_SHARE = 0.3
+
+
+def distribute(
+    function: Callable[[Order], Result], orders: Sequence[Order], name: str, gpus: int = 0
+) -> Iterator[Result]:
+    """One task for each order, on a core or a GPU. Results come as they finish."""
+    if not orders:
+        return
+
+    class Worker:
+        def __call__(self, row: dict) -> dict:
+            return work(row)
+
+    def work(row: dict) -> dict:
+        return {"result": pickle.dumps(function(pickle.loads(row["order"])))}
+
+    work.__name__ = Worker.__name__ = function.__name__.strip("_")
+    if gpus:
+        pool = ray.data.ActorPoolStrategy(min_size=1, max_size=gpus)
+        dataset = _orders(orders).map(Worker, compute=pool, num_gpus=1, num_cpus=0)
+    else:
+        dataset = _orders(orders).map(work, num_cpus=1)
+    dataset.set_name(name)
+    try:
+        for batch in dataset.iter_batches(
+            batch_size=None, batch_format="pyarrow", prefetch_batches=0
+        ):
+            yield from map(pickle.loads, batch["result"].to_pylist())
+    except ray.exceptions.RayTaskError as error:
+        raise ImgclsError(f"{name}: {describe(error.cause)}") from error
+
+
+def decode_missing(shards: Sequence[Shard], advance: Advance) -> None:
+    exists = map_in_threads(storage.is_file, [shard.location for shard in shards])
+    missing = [shard for shard, there in zip(shards, exists, strict=True) if not there]
+    advance(sum(len(shard.paths) for shard in shards) - sum(len(s.paths) for s in missing))
+    for count in distribute(_decode, missing, f"decode-{shards[0].preprocessing.size}px"):
+        advance(count)
+
+
+def pixel_dataset(shards: Sequence[Shard], rows: np.ndarray, name: str) -> ray.data.Dataset:
+    """`pixels`, and each one's `position` in `rows`. Kept in the object store if all shards fit."""
+    orders = [(shard, part, np.searchsorted(rows, part)) for shard, part in select(shards, rows)]
+    dataset = _orders(orders, shuffle=True).map_batches(
+        _read_shard, batch_size=None, batch_format="pyarrow", num_cpus=READ_CPUS
+    )
+    dataset.set_name(name)
+    if shard_bytes(shards) <= STORE_SHARE * cluster.object_store_bytes():
+        dataset = dataset.materialize().randomize_block_order()
+        dataset.set_name(name)
+    return dataset
+
+
+def shard_bytes(shards: Sequence[Shard]) -> int:
+    return sum(len(shard.paths) for shard in shards) * int(np.prod(shards[0].preprocessing.shape))
+
+
+def run_passes(passes: Sequence[Pass], name: str, advance: Advance) -> list[Outputs]:
+    cached = list(map_in_threads(Pass.cached, passes))
+    outputs = [found for found in cached if found]
+    advance(sum(len(found.rows) for found in outputs))
+    missing = [order for order, found in zip(passes, cached, strict=True) if not found]
+    # Largest first, so that no core waits long for the last one.
+    missing.sort(key=lambda order: -len(order.rows))
+    for output in distribute(_forward, missing, name, sum(node.gpus for node in cluster.nodes())):
+        outputs.append(output)
+        advance(len(output.rows))
+    return outputs
+
+
+def pass_slots() -> int:
+    """How many passes run at once."""
+    nodes = cluster.nodes()
+    return sum(node.gpus for node in nodes) or sum(node.cpus for node in nodes)
+
+
+def _orders(orders: Sequence[Any], shuffle: bool = False) -> ray.data.Dataset:
+    tables = [pa.table({"order": [pickle.dumps(order)]}) for order in orders]
+    dataset = ray.data.from_arrow_refs([ray.put(table) for table in tables])
+    return dataset.randomize_block_order() if shuffle else dataset
+
+
+def _decode(shard: Shard) -> int:
+    shard.write()
+    return len(shard.paths)
+
+
+def _read_shard(orders: pa.Table) -> Iterator[pa.Table]:
+    for shard, rows, positions in map(pickle.loads, orders["order"].to_pylist()):
+        yield pa.table({"pixels": to_column(shard.read(rows)), "position": positions})
+
+
+def _forward(order: Pass) -> Outputs:
+    try:
+        return order.run(_loaded(order.weights))
+    finally:
+        release_freed_memory()
+
+
+@functools.lru_cache(maxsize=1)
+def _loaded(weights: Weights) -> "Net":
+    import torch
+
+    from imgcls.models.precision import best_device
+
+    torch.set_num_threads(1)
+    return weights.load().to(best_device())

@@ -1,0 +1,44 @@
+"""Spreading a large prediction job over a cluster with Ray Data."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import ray
+
+from imgcls import storage
+from imgcls.inference.classifier import Classifier, Prediction
+from imgcls.runtime import cluster
+from imgcls.runtime.pipelines import distribute
+
+FILES_PER_TASK = 64
+
+
+def predict_on_cluster(
+    classifier: Classifier, files: Sequence[str], settings: dict[str, Any], address: str
+) -> Iterator[Prediction]:
+    """The model travels through the object store; every node must see the photos."""
+    size = 1 if settings["tile"] else FILES_PER_TASK
+    locations = [storage.absolute(file) for file in files]
+    orders = [(start, locations[start : start + size]) for start in range(0, len(files), size)]
+    with cluster.connected(address), cluster.scaled_up(1, lambda waiting: None):
+        cluster.check_storage({}, {"the photos": locations[0]})
+        shared = [ray.put(classifier)]
+
+        def predict(order: tuple[int, list[str]]) -> tuple[int, list[Prediction]]:
+            return order[0], _fetched(shared[0]).predict(order[1], **settings)
+
+        early: dict[int, list[Prediction]] = {}
+        done, gpus = 0, sum(node.gpus for node in cluster.nodes())
+        for start, predictions in distribute(predict, orders, "predict", gpus):
+            early[start] = predictions
+            while done in early:  # tasks finish in any order, but rows keep the files'
+                for prediction in early.pop(done):
+                    prediction.path = files[done]
+                    done += 1
+                    yield prediction
+
+
+@functools.lru_cache(maxsize=1)
+def _fetched(classifier: ray.ObjectRef) -> Classifier:
+    return ray.get(classifier)

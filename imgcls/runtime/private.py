@@ -1,0 +1,62 @@
+"""Starting Ray so that it listens on loopback only and contacts nothing.
+
+`python -m imgcls.runtime.private ARGS` is `ray ARGS` with the same precautions.
+"""
+
+import contextlib
+import os
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+# Ray reads these when it is imported.
+PRIVATE_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: be 127.0.0.1, on Linux too
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # `ray start` reports even its opting out
+}
+
+
+@contextlib.contextmanager
+def private_start() -> Iterator[None]:
+    """Wrap whatever starts a head node.
+
+    Ray's dashboard asks cloud metadata servers where it runs, unless its home folder holds a
+    launcher config. So that one process gets a home with an empty config. Workers and jobs keep
+    the real one, with the user's token, model cache and cloud credentials.
+    """
+    with patch.dict(os.environ, PRIVATE_ENVIRONMENT):
+        from ray._private import ray_constants, services
+
+        ray_constants.ENABLE_RAY_CLUSTER = False  # the caller may have imported Ray already
+        start_process = services.start_ray_process
+
+        def start(command: list[str], process_type: str, *args: Any, **options: Any) -> Any:
+            if process_type == ray_constants.PROCESS_TYPE_DASHBOARD:
+                options["env_updates"] = _dashboard_environment()
+            return start_process(command, process_type, *args, **options)
+
+        with patch.object(services, "start_ray_process", start):
+            yield
+
+
+def _dashboard_environment() -> dict[str, str]:
+    home = Path(tempfile.mkdtemp(prefix="imgcls-dashboard-"))
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    real = {
+        "RAY_AUTH_TOKEN_PATH": str(Path.home() / ".ray" / "auth_token"),
+        "PYTHONUSERBASE": site.getuserbase(),
+    }
+    kept = {name: os.environ.get(name, value) for name, value in real.items()}
+    return kept | {"HOME": str(home), "USERPROFILE": str(home)}
+
+
+if __name__ == "__main__":
+    with private_start():
+        from ray.scripts.scripts import main
+
+        sys.exit(main())

@@ -1,0 +1,89 @@
+"""What each Ray Train worker runs: one trial after another, as its Tune trial orders."""
+
+import datetime
+import os
+import socket
+
+import psutil
+import ray
+import ray.train
+import torch
+import torch.distributed as dist
+from ray.train.collective import broadcast_from_rank_zero
+from ray.util.metrics import Gauge
+
+from imgcls import storage
+from imgcls.hardware import keep_freed_memory
+from imgcls.runtime.crew import CONTINUE, READY, Job
+from imgcls.runtime.feed import make_batches
+from imgcls.runtime.mailbox import Channel
+from imgcls.search.placement import Placement
+from imgcls.training.loop import train
+from imgcls.training.team import Team
+
+COLLECTIVE_TIMEOUT = datetime.timedelta(minutes=10)
+EXPORTED = ("train_loss", "val_loss", "val_macro_f1", "images_per_second")
+
+
+def serve(job: Job, placement: Placement, orders: Channel, news: Channel) -> None:
+    keep_freed_memory()
+    torch.set_num_threads(placement.threads)
+    team = _form_team(placement)
+    batches = make_batches(job.task, team, job.resident, job.embeddings and ray.get(job.embeddings))
+    node_ids = [ray.get_runtime_context().get_node_id()] * team.size
+    if team.size > 1:
+        dist.all_gather_object(node_ids, node_ids[0])
+    gauges = {n: Gauge(f"imgcls_{n}", tag_keys=("run", "candidate", "trial")) for n in EXPORTED}
+
+    def exchange(message: object) -> object:
+        if team.is_leader:
+            news.send(message)
+        return team.from_leader(orders.receive() if team.is_leader else None)
+
+    while isinstance(order := exchange(READY), tuple):
+        trial, seconds = order
+        trial.workers, trial.nodes = team.size, len(set(node_ids))
+        tags = {"run": storage.basename(job.task.store.run), "candidate": trial.candidate}
+        for record, progress in train(job.task, trial, batches, team, seconds):
+            for name, gauge in gauges.items() if team.is_leader and record.history else ():
+                gauge.set(record.history[-1][name], tags | {"trial": trial.id})
+            if exchange((record, progress)) != CONTINUE:
+                break
+    if team.size > 1:
+        dist.destroy_process_group()
+
+
+def _form_team(placement: Placement) -> Team:
+    context, device = ray.train.get_context(), torch.device("cpu")
+    if placement.gpus and torch.cuda.is_available():
+        from ray.train.torch import get_device
+
+        device = get_device()
+        torch.cuda.set_device(device)
+        torch.backends.cudnn.benchmark = True
+    team = Team(device, context.get_world_rank(), context.get_world_size())
+    if team.size > 1:
+        _join_process_group(team)
+    return team
+
+
+def _join_process_group(team: Team) -> None:
+    """torch would listen on every interface; this keeps it to the one that Ray uses."""
+    address = ray.util.get_node_ip_address()
+    for name, entries in psutil.net_if_addrs().items():
+        if any(entry.address == address for entry in entries):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+            os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
+    listener = socket.create_server((address, 0)) if team.is_leader else None
+    host, port = broadcast_from_rank_zero(listener.getsockname() if listener else None)
+    store = dist.TCPStore(
+        host,
+        port,
+        team.size,
+        team.is_leader,
+        master_listen_fd=listener.detach() if listener else None,
+    )
+    backend = "nccl" if team.device.type == "cuda" else "gloo"
+    dist.init_process_group(
+        backend, store=store, rank=team.rank, world_size=team.size, timeout=COLLECTIVE_TIMEOUT
+    )

@@ -1,0 +1,52 @@
+"""What every stage of a search works with."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from imgcls.data.decode import Preprocessing
+from imgcls.data.shards import Shard, plan_shards
+from imgcls.data.split import Split
+from imgcls.options import Options
+from imgcls.run import Run
+from imgcls.runtime import pipelines
+from imgcls.search.leaderboard import Leaderboard
+from imgcls.terminal import Terminal
+from imgcls.trials import TrialStore
+
+
+class OutOfTimeError(Exception):
+    """The message says why a candidate was not run."""
+
+
+@dataclass(frozen=True)
+class Share:
+    """One stage's part of the budget, as times on the clock."""
+
+    deadline: float = math.inf
+    limit: float = math.inf
+    """If even the least useful work would end after this, the stage is not run."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    split: Split
+    options: Options
+    run: Run
+    cache: str
+    board: Leaderboard
+    terminal: Terminal
+    mailbox: Any
+
+    @property
+    def classes(self) -> int:
+        return len(self.split.classes)
+
+    def trials(self, candidate: str) -> TrialStore:
+        return TrialStore(self.run.path, candidate)
+
+    def shards(self, preprocessing: Preprocessing) -> list[Shard]:
+        shards = plan_shards(self.split.photos, preprocessing, self.cache)
+        activity = f"Decoding at {preprocessing.size} px"
+        pipelines.decode_missing(shards, self.terminal.counting(activity, len(self.split.photos)))
+        return shards

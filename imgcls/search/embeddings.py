@@ -1,0 +1,108 @@
+"""A frozen backbone's embeddings, computed once by Ray Data and cached beside the shards."""
+
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from imgcls import storage
+from imgcls.data.shards import Shard, select
+from imgcls.models.architecture import Architecture
+from imgcls.models.backbones import fetch_weights, weights_name
+from imgcls.models.forward import Outputs, Pass, Weights
+from imgcls.runtime import pipelines
+from imgcls.search.context import Context, OutOfTimeError, Share
+from imgcls.study import Augmentation
+from imgcls.terminal import duration
+
+LEAST_PER_CLASS = 20
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    weights: Weights
+    outputs: Outputs
+    train_rows: np.ndarray
+    """All training rows, unless time allowed only a sample."""
+    note: str | None
+
+    def of(self, rows: np.ndarray) -> np.ndarray:
+        return self.outputs.features[np.searchsorted(self.outputs.rows, rows)]
+
+    @property
+    def images_per_second(self) -> float:
+        return images_per_second(self.outputs)
+
+
+def images_per_second(outputs: Outputs) -> float:
+    return pipelines.pass_slots() / float(np.median(outputs.seconds))
+
+
+def embed(context: Context, architecture: Architecture, share: Share) -> Embeddings:
+    """Shards are a random order, so when time is short the first ones are a fair sample."""
+    context.terminal.doing(f"Fetching {weights_name(architecture)}")
+    architecture = replace(architecture, layers=())
+    weights = Weights(architecture, fetch_weights(architecture, context.cache))
+    split, shards = context.split, context.shards(architecture.preprocessing)
+    name = f"embed-{weights_name(architecture)}"
+    advance = context.terminal.counting(f"Embedding with {name[6:]}", len(split.photos))
+    passes = _passes(context, weights, shards, np.arange(len(split.photos)))
+
+    ready = [order for order in passes if storage.is_file(order.cached_at or "")]
+    pilot = ready or sorted(passes, key=lambda order: len(order.rows))[: pipelines.pass_slots()]
+    outputs = pipelines.run_passes(pilot, name, advance)
+    done = Outputs.join(outputs)
+    speed = images_per_second(done)
+
+    train = split.rows("train")
+    first_of_each = [
+        train[split.labels[train] == c][:LEAST_PER_CLASS] for c in range(context.classes)
+    ]
+    needed = np.concatenate([split.rows("val"), split.rows("test"), *first_of_each])
+    needed, optional = (
+        np.setdiff1d(needed, done.rows),
+        np.setdiff1d(train, np.r_[needed, done.rows]),
+    )
+    if len(needed) and time.time() + len(needed) / speed > share.limit:
+        raise OutOfTimeError(f"embedding needs {duration(len(split.photos) / speed)}")
+    affordable = np.clip((share.deadline - time.time()) * speed - len(needed), 0, len(optional))
+    rest = np.union1d(needed, optional[: int(affordable)])
+    outputs += pipelines.run_passes(_passes(context, weights, shards, rest), name, advance)
+    done = Outputs.join(outputs)
+    used = np.intersect1d(train, done.rows)
+    note = f"trained on {len(used):,} of {len(train):,} photos" if len(used) < len(train) else None
+    return Embeddings(weights, done, used, note)
+
+
+def embed_views(
+    context: Context, plain: Embeddings, augmentation: Augmentation, count: int
+) -> list[np.ndarray]:
+    """`count` augmented views of each training image."""
+    weights, rows = plain.weights, plain.train_rows
+    shards, name = (
+        context.shards(weights.architecture.preprocessing),
+        weights_name(weights.architecture),
+    )
+    advance = context.terminal.counting(f"Embedding views with {name}", count * len(rows))
+    views = (_passes(context, weights, shards, rows, augmentation, view) for view in range(count))
+    return [Outputs.join(pipelines.run_passes(v, f"views-{name}", advance)).features for v in views]
+
+
+def _passes(
+    context: Context,
+    weights: Weights,
+    shards: list[Shard],
+    rows: np.ndarray,
+    augmentation: Augmentation | None = None,
+    view: int = 0,
+) -> list[Pass]:
+    backbone = weights.architecture.backbone
+    assert backbone
+    folder = f"{context.cache}/embeddings/{storage.basename(storage.parent(weights.location))}"
+    passes = []
+    for shard, part in select(shards, rows):
+        content = storage.basename(shard.location), (part - shard.first_row).tolist()
+        key = storage.content_key(content, backbone.pooling, augmentation, view)
+        seed = int(key[:8], 16)
+        passes.append(Pass(weights, shard, part, augmentation, seed, f"{folder}/{key}.safetensors"))
+    return passes

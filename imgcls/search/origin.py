@@ -1,0 +1,103 @@
+"""Opening a new run folder, or an unfinished one if its data and study are still the same."""
+
+import datetime
+import itertools
+import platform
+import shlex
+import sys
+import uuid
+from collections import Counter
+from dataclasses import asdict, replace
+from importlib import metadata
+from typing import Any
+
+from imgcls import storage
+from imgcls.data.audit import Audit
+from imgcls.data.manifest import RUN_MARKER, SPLITS
+from imgcls.data.split import Split
+from imgcls.errors import ImgclsError
+from imgcls.options import Options, results_folder
+from imgcls.run import FORMAT, Run, claim
+from imgcls.study import Study
+from imgcls.tables import write_table
+
+LIBRARIES = ("imgcls", "ray", "torch", "timm", "scikit-learn", "numpy", "pillow")
+FREE_ON_RESUME = ("budget", "results", "name", "resume", "address", "workers", "trials")
+
+
+def start_run(study: Study, options: Options, audit: Audit, split: Split, synthetic: bool) -> Run:
+    results = results_folder(options.results)
+    origin = _describe(study, options, audit, split)
+    if options.resume:
+        return _resumed(Run(f"{results}/{options.name}"), origin)
+    if options.name:
+        if not claim(folder := f"{results}/{options.name}"):
+            raise ImgclsError(f"{folder} already exists: choose another --name, or add --resume.")
+    else:
+        stem = f"{study.name}{'-synthetic' * synthetic}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
+        stem += f"-{uuid.uuid4().hex[:4]}" * storage.is_remote(results)  # S3 has no atomic claim
+        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+        folder = next(f"{results}/{name}" for name in names if claim(f"{results}/{name}"))
+    storage.write_json(f"{folder}/{RUN_MARKER}", origin)
+    return Run(folder)
+
+
+def write_split(run: Run, split: Split) -> None:
+    rows = (
+        vars(photo) | {"group": photo.group or f"picture-{photo.picture[:12]}"}
+        for photo in sorted(split.photos, key=lambda photo: photo.path)
+    )
+    write_table(f"{run.path}/split.csv", ("path", "label", "split", "group"), rows)
+
+
+def _resumed(run: Run, origin: dict[str, Any]) -> Run:
+    if not storage.is_file(f"{run.path}/{RUN_MARKER}"):
+        raise ImgclsError(f"There is no run at {run.path} to resume.")
+    earlier = run.origin
+    changed = [
+        f"--{n.replace('_', '-')}"
+        for n, v in origin["options"].items()
+        if earlier["options"].get(n) != v
+    ]
+    changed = changed or [
+        f"the {part}"
+        for part in ("study", "data")
+        if earlier[f"{part}_key"] != origin[f"{part}_key"]
+    ]
+    if changed:
+        raise ImgclsError(
+            f"{run.name} cannot be resumed: {changed[0]} has changed since it started."
+        )
+    return run
+
+
+def _describe(study: Study, options: Options, audit: Audit, split: Split) -> dict[str, Any]:
+    counts = Counter((photo.split, photo.label) for photo in split.photos)
+    fixed = asdict(replace(options, models=",".join(options.model_names())))
+    return {
+        "format": FORMAT,
+        "study": study.name,
+        "started": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
+        "command": shlex.join([*_program(), *sys.argv[1:]]),
+        "versions": {"python": platform.python_version()} | {n: _version(n) for n in LIBRARIES},
+        "options": {name: value for name, value in fixed.items() if name not in FREE_ON_RESUME},
+        "study_key": storage.content_key(study.candidates, study.shares, study.pretrained),
+        "data_key": storage.content_key([(p.digest, p.label, p.split) for p in split.photos]),
+        "audit": audit.to_json(),
+        "dropped": [asdict(file) for file in split.dropped],
+        "notes": split.notes,
+        "counts": {name: [counts[name, label] for label in split.classes] for name in SPLITS},
+        "test_groups": len(set(split.units[split.rows("test")].tolist())),
+    }
+
+
+def _program() -> list[str]:
+    script = sys.argv[0]
+    return ["imgcls"] if script.endswith(("imgcls", "imgcls/__main__.py")) else ["python", script]
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:  # a checkout that was shipped to a cluster
+        return "not installed"

@@ -1,0 +1,172 @@
+"""Which candidates run, in what order, and with what share of the budget."""
+
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from imgcls import storage
+from imgcls.errors import ImgclsError, describe
+from imgcls.options import Options
+from imgcls.run import SCORED
+from imgcls.search import pretrained
+from imgcls.search.context import Context, OutOfTimeError, Share
+from imgcls.search.networks import Approach, run_network
+from imgcls.search.overrides import with_options
+from imgcls.search.pretrained import ESTIMATOR_GRIDS, FINETUNE, LADDER, PROBE, Rung
+from imgcls.search.sweep import run_sweep
+from imgcls.study import Candidate, Estimator, Network, Study
+
+LEAST_SECONDS = 18  # to start Ray's processes, try something and save it
+DISK_FULL = "No space left on device"
+
+
+@dataclass(frozen=True)
+class Stage:
+    names: Sequence[str]
+    run: Callable[..., None]
+    """Takes the context, and a `share`."""
+    weight: float = 1
+    declared: bool = True
+    """Asked for by the study or the user, and so served before the general candidates."""
+
+
+def plan_stages(study: Study, options: Options) -> list[Stage]:
+    """Cheap ones first: they give a model early, and pass on the time that they do not use."""
+    candidates, rungs, families = _choose(study, options)
+    asked = bool(options.model_names()) and rungs != list(LADDER)
+    probes = [
+        Stage(
+            [rung.name + PROBE],
+            partial(pretrained.run_probe, rung=rung),
+            1 + bool(rung.cost),
+            asked,
+        )
+        for rung in rungs
+    ]
+    estimators = [candidate for candidate in candidates if isinstance(candidate, Estimator)]
+    networks = [candidate for candidate in candidates if isinstance(candidate, Network)]
+    stages = probes[:1]
+    stages += [_network_stage(network, options) for network in networks if network.is_frozen]
+    if estimators:
+        stages.append(
+            Stage(
+                [e.name for e in estimators],
+                partial(_sweep, estimators=estimators),
+                len(estimators),
+            )
+        )
+    stages += probes[1:]
+    if families:
+        stages.append(
+            Stage(families, partial(pretrained.run_estimators, families=families, rungs=rungs))
+        )
+    stages += [_network_stage(network, options) for network in networks if not network.is_frozen]
+    if rungs:
+        stages.append(
+            Stage([FINETUNE[1:]], partial(pretrained.run_finetune, rungs=rungs), 1, False)
+        )
+    return stages
+
+
+def run_stages(context: Context, stages: Sequence[Stage], deadline: float) -> None:
+    pending = [stage for stage in stages if not _is_done(context, stage)]
+    for position, stage in enumerate(pending):
+        try:
+            share = _share(stage, pending[position + 1 :], deadline, bool(context.board.ranked()))
+            stage.run(context, share=share)
+        except OutOfTimeError as reason:
+            _mark(context, stage, "not run", str(reason))
+        except Exception as error:
+            traceback.print_exc()
+            if DISK_FULL in str(error):  # every other candidate would fail too
+                raise
+            _mark(context, stage, "failed", describe(error))
+
+
+def _share(stage: Stage, later: Sequence[Stage], deadline: float, has_model: bool) -> Share:
+    now = time.time()
+    left = deadline - now
+    owed = LEAST_SECONDS * sum(other.declared for other in later)
+    seconds = left * stage.weight / (stage.weight + sum(other.weight for other in later))
+    if stage.declared:
+        seconds, limit = max(seconds, min(LEAST_SECONDS, left)), deadline
+    else:
+        # With only general candidates to come, each takes what it needs and passes on the rest.
+        seconds = min(max(seconds, LEAST_SECONDS), left - owed) if owed else left
+        limit = now + max(seconds, (left - owed) / 2)
+    if not has_model and (stage.declared or not owed):
+        return Share(now + seconds)  # however short the budget, a run ends with a model
+    if seconds < 0.7 * LEAST_SECONDS:
+        raise OutOfTimeError("the budget had no time left for it")
+    return Share(now + seconds, limit)
+
+
+def _is_done(context: Context, stage: Stage) -> bool:
+    scored = [entry["name"] for entry in context.board.ranked()]
+    if stage.names == [FINETUNE[1:]]:
+        return any(name.endswith(FINETUNE) for name in scored)
+    return set(stage.names) <= set(scored)
+
+
+def _mark(context: Context, stage: Stage, status: str, note: str) -> None:
+    for name in stage.names:
+        if context.board.entries.get(name, {}).get("status") not in SCORED:
+            context.board.add_unscored(name, status, note)
+            context.terminal.say(f"{name}: {status}: {note}")
+
+
+def _sweep(context: Context, estimators: Sequence[Estimator], share: Share) -> None:
+    run_sweep(context, [e for e in estimators if e.name not in context.board.entries], share)
+
+
+def _network_stage(declared: Network, options: Options) -> Stage:
+    network = with_options(declared, options)
+    unchanged = (network.architecture, network.reference) == (
+        declared.architecture,
+        declared.reference,
+    )
+    run = partial(run_network, network=network, approach=Approach(is_reference=unchanged))
+    return Stage([network.name], run, weight=2)
+
+
+def _choose(study: Study, options: Options) -> tuple[list[Candidate], list[Rung], list[str]]:
+    """What --models names: the study's candidates, backbones, and estimators on embeddings."""
+    if not options.model_names():
+        return list(study.candidates), list(LADDER) if study.pretrained else [], []
+    names: set[str] = set()
+    rungs: list[Rung] = []
+    families = []
+    known = {candidate.name.lower(): candidate.name for candidate in study.candidates}
+    for given in options.model_names():
+        word = given.lower()
+        if matches := {name for key, name in known.items() if f"{key}-".startswith(f"{word}-")}:
+            names |= {known[word]} if word in known else matches
+        elif word in ESTIMATOR_GRIDS:
+            families.append(word)
+        elif word == "pretrained":
+            rungs += LADDER
+        else:
+            rungs.append(_rung(given, [*known.values(), *ESTIMATOR_GRIDS, "pretrained"]))
+    rungs = list({rung.name: rung for rung in rungs}.values()) or (list(LADDER) if families else [])
+    return [candidate for candidate in study.candidates if candidate.name in names], rungs, families
+
+
+def _rung(given: str, choices: Sequence[str]) -> Rung:
+    for rung in LADDER:
+        if given.lower().removesuffix(PROBE) == rung.name:
+            return Rung(rung.name, rung.backbone, rung.sizes[:1])
+    name, _, file = given.partition("=")
+    if not file and Path(given).is_file():
+        name, file = Path(given).stem, given
+    if file and not Path(file).expanduser().is_file():
+        raise ImgclsError(f"--models: the weights file {file} does not exist.")
+    try:
+        return pretrained.named_rung(name, storage.absolute(file) if file else None)
+    except ImgclsError as error:
+        choices = [*choices, *(rung.name for rung in LADDER)]
+        raise ImgclsError(
+            f"--models: {error} It takes {', '.join(choices)}, a timm name or TIMM_NAME=FILE."
+        ) from None

@@ -1,0 +1,133 @@
+"""A network with its optimiser: one training step, one validation pass, and their saved state."""
+
+import io
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.parallel import DistributedDataParallel
+
+from imgcls.evaluation.metrics import balanced_weights
+from imgcls.models.model import batch_size_for
+from imgcls.models.network import Head, Net
+from imgcls.models.precision import fast_dtype
+from imgcls.study import Setting
+from imgcls.training.batches import Batches
+from imgcls.training.optimiser import make_optimiser
+from imgcls.training.task import Task
+from imgcls.training.team import Team
+
+
+@dataclass
+class Learner:
+    task: Task
+    setting: Setting
+    team: Team
+    steps: int = 0
+
+    def __post_init__(self) -> None:
+        task, device = self.task, self.team.device
+        torch.manual_seed(task.seed)
+        self.module, blocks = self._build()
+        self.module.to(device)
+        torch.manual_seed(task.seed + self.team.rank)  # each worker draws its own dropout
+        self.parallel: nn.Module = self.module
+        if self.team.size > 1:
+            if device.type == "cuda":
+                self.module = nn.SyncBatchNorm.convert_sync_batchnorm(self.module)
+            self.parallel = DistributedDataParallel(
+                self.module, find_unused_parameters=bool(blocks)
+            )
+        self.optimiser = make_optimiser(self.module, self.setting, blocks)
+        needs_scaling = fast_dtype(device.type) == torch.float16
+        self.scaler = torch.amp.GradScaler(device.type, enabled=needs_scaling)
+        weights = balanced_weights(task.train_labels, task.classes)
+        weights = weights if self.setting.class_weights else np.ones_like(weights)
+        self.class_weights = torch.tensor(weights, dtype=torch.float32, device=device)
+        self.norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
+
+    def _build(self) -> tuple[nn.Module, list[list[nn.Parameter]]]:
+        """The module to train, and the blocks of its backbone that train with it."""
+        task, setting = self.task, self.setting
+        architecture = task.network.architecture
+        if task.embedding_width:
+            shape = (task.embedding_width,)
+            return Head(shape, architecture.layers, task.classes, setting.dropout), []
+        net = Net(architecture, task.classes, setting.dropout)
+        if not task.pretrained:
+            return net, []
+        from imgcls.models.backbones import parameter_blocks
+
+        net.trunk.load_pretrained(task.pretrained)
+        if task.initial_head:
+            net.head.load_state_dict({k: torch.tensor(v) for k, v in task.initial_head.items()})
+        blocks = parameter_blocks(net.trunk.body)
+        frozen = len(blocks) - math.ceil(setting.depth * len(blocks))
+        for block in blocks[:frozen]:
+            for parameter in block:
+                parameter.requires_grad_(False)
+        return net, blocks[frozen:]
+
+    def start_epoch(self) -> None:
+        self.parallel.train()
+        for norm in self.norms:
+            norm.train(norm.weight is None or norm.weight.requires_grad)
+
+    def step(self, inputs: torch.Tensor, labels: torch.Tensor, rate: float) -> torch.Tensor:
+        """Returns this worker's summed loss, correct predictions and images."""
+        self.steps += 1
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate * group["scale"]
+        if not self.task.pretrained:
+            # A plain mean at first: a short trial would otherwise be scored on initial statistics.
+            for norm in self.norms:
+                norm.momentum = max(0.1, 1 / self.steps)
+        weights = self.class_weights[labels]
+        # Divided by the global batch's weight, since workers hold uneven shares of it.
+        global_weight = self.team.sum(weights.sum())
+        logits = self.parallel(inputs)
+        losses = F.cross_entropy(logits, labels, reduction="none")
+        loss = (losses * weights).sum() * self.team.size / global_weight
+        self.optimiser.zero_grad()
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        correct = logits.argmax(dim=1) == labels
+        return torch.stack([losses.detach(), correct, torch.ones_like(weights)]).sum(dim=1)
+
+    @torch.no_grad()
+    def validation_logits(self, batches: Batches) -> np.ndarray:
+        task, device = self.task, self.team.device
+        if self.team.size > 1:  # score the statistics that will be saved: the leader's
+            for buffer in self.module.buffers():
+                torch.distributed.broadcast(buffer, 0)
+        self.module.eval()
+        table = torch.zeros(len(task.val_labels), task.classes + 1, device=device)
+        size = (
+            1024 if task.embedding_width else batch_size_for(task.network.architecture.size, device)
+        )
+        for inputs, positions in batches.val(size):
+            table[positions] += F.pad(self.module(inputs), (0, 1), value=1)
+        table = self.team.sum(table).cpu()
+        if not (table[:, -1] == 1).all():
+            raise RuntimeError("Validation did not count each image exactly once.")
+        return table[:, :-1].numpy()
+
+    def checkpoint(self, extra: dict) -> bytes:
+        parts = {"module": self.module, "optimiser": self.optimiser, "scaler": self.scaler}
+        state = {name: part.state_dict() for name, part in parts.items()}  # type: ignore[attr-defined]
+        content = io.BytesIO()
+        torch.save(state | {"steps": self.steps, "extra": extra}, content)
+        return content.getvalue()
+
+    def restore(self, checkpoint: bytes) -> dict:
+        state = torch.load(io.BytesIO(checkpoint), self.team.device, weights_only=True)
+        self.module.load_state_dict(state["module"])
+        self.optimiser.load_state_dict(state["optimiser"])
+        self.scaler.load_state_dict(state["scaler"])
+        self.steps = state["steps"]
+        return state["extra"]

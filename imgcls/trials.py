@@ -1,0 +1,89 @@
+"""The record of each trial, and where its files lie while a search runs."""
+
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from imgcls import storage
+from imgcls.evaluation.metrics import rank
+
+Status = Literal["running", "complete", "shortened", "stopped", "failed"]
+VAL_LOGITS = "val_logits"  # saved with a trial's best weights
+
+
+@dataclass
+class Trial:
+    candidate: str
+    id: str
+    params: dict[str, Any]
+    status: Status = "running"
+    """`shortened` by the budget; `stopped` by ASHA, for trailing the others."""
+    role: Literal["reference", "search", "final"] = "search"
+    """`final` repeats the best setting across the cluster."""
+    val: dict[str, float] | None = None
+    cv_macro_f1: float | None = None
+    epochs_run: float = 0
+    seconds: float = 0
+    workers: int = 1
+    nodes: int = 1
+    restarts: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)
+    error: str | None = None
+    started: float = field(default_factory=time.time)
+
+    @property
+    def is_reference(self) -> bool:
+        """The reference setting counts as the reference only if it ran in full."""
+        return self.role == "reference" and self.status == "complete"
+
+
+def best_trial(trials: list[Trial]) -> Trial | None:
+    scored = [trial for trial in trials if trial.val and trial.status != "failed"]
+    return max(scored, key=lambda trial: rank(trial.val or {}), default=None)
+
+
+@dataclass(frozen=True)
+class TrialStore:
+    run: str
+    candidate: str
+
+    @property
+    def records(self) -> str:
+        return f"{self.run}/state/trials/{self.candidate}"
+
+    @property
+    def scratch(self) -> str:
+        return f"{self.run}/state/checkpoints/{self.candidate}"
+
+    def weights(self, trial: str) -> str:
+        return f"{self.scratch}/{trial}.safetensors"
+
+    def checkpoint(self, trial: str) -> str:
+        return f"{self.scratch}/{trial}.checkpoint"
+
+    def write(self, *trials: Trial) -> None:
+        """Settings that were scored by one fit share a file, named after the first."""
+        storage.write_json(f"{self.records}/{trials[0].id}.json", [asdict(t) for t in trials])
+
+    def read(self, trial: str) -> Trial | None:
+        location = f"{self.records}/{trial}.json"
+        return Trial(**storage.read_json(location)[0]) if storage.is_file(location) else None
+
+    def read_all(self) -> list[Trial]:
+        files = (storage.read_json(f"{self.records}/{f}") for f in storage.list_files(self.records))
+        return sorted((Trial(**row) for rows in files for row in rows), key=lambda t: t.started)
+
+    def forget_failures(self) -> None:
+        """A resumed run tries them again: the cause, such as a full disk, may be gone."""
+        for trial in self.read_all():
+            if trial.status == "failed":
+                storage.remove(f"{self.records}/{trial.id}.json")
+
+    def prune(self) -> None:
+        """Of the finished trials keep only the best one's weights."""
+        finished = [trial for trial in self.read_all() if trial.status != "running"]
+        best = best_trial(finished)
+        for trial in finished:
+            storage.remove(self.checkpoint(trial.id))
+            if trial is not best:
+                storage.remove(self.weights(trial.id))
