@@ -32,7 +32,7 @@ def main(study: Study) -> None:
             run_study(study, data, options, started)
         elif study.demo:
             print("No --data: using a small synthetic set. Its scores say nothing of real photos.")
-            options = replace(options, budget=options.budget or study.demo.budget)
+            options = replace(options, budget=options.budget_or(study.demo.budget))
             run_study(
                 study, generate_demo(study.demo, default_cache()), options, started, synthetic=True
             )

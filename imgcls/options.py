@@ -16,7 +16,7 @@ RAY_WORKING_COPY = "runtime_resources/working_dir_files"
 @dataclass(frozen=True, kw_only=True)
 class Options:
     budget: str | None = None
-    """Time for the whole command: 90s, 15m (the default), 2h, or none for full schedules."""
+    """Time for the whole command: 90s, 15m, 2h, or none. Default: IMGCLS_BUDGET, or 15m."""
     results: str | None = None
     """Folder or s3:// address for runs. Default: IMGCLS_RESULTS, or ./results."""
     name: str | None = None
@@ -70,8 +70,11 @@ class Options:
         self.budget_seconds()
         self.recall_target()
 
+    def budget_or(self, default: str) -> str:
+        return (os.environ.get("IMGCLS_BUDGET") or default) if self.budget is None else self.budget
+
     def budget_seconds(self) -> float:
-        text = str(DEFAULT_BUDGET if self.budget is None else self.budget).strip().lower()
+        text = str(given := self.budget_or(DEFAULT_BUDGET)).strip().lower()
         if text == "none":
             return math.inf
         if isinstance(self.budget, int | float):  # from Python, a number is seconds
@@ -79,7 +82,7 @@ class Options:
         part = r"(\d+(?:\.\d+)?) ?([smh])(?:ec|in)?"
         seconds = sum(float(n) * UNIT_SECONDS[unit] for n, unit in re.findall(part, text))
         if not re.fullmatch(f"(?:{part})+", text) or not seconds:
-            raise ImgclsError(f"--budget {self.budget} is not a time such as 90s, 15m, 2h or none.")
+            raise ImgclsError(f"--budget {given} is not a time such as 90s, 15m, 2h or none.")
         return seconds
 
     def recall_target(self) -> tuple[str, float] | None:

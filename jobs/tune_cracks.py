@@ -12,7 +12,7 @@ SEARCH = {
 }
 EITHER = ("adam", "adamw")
 
-# Name, architecture, the optimisers to search (the reference's first), learning rate, epochs, dropout.
+# Name, architecture, optimisers to search (the reference's first), rate, epochs, dropout.
 MODELS = [
     ("efficientnet-b0", "efficientnet-b0", EITHER, 5e-4, 6, 0.4),
     ("ffnn", "ffnn", EITHER, 1e-4, 5, 0.3),

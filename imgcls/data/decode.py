@@ -1,6 +1,7 @@
 """The one decoder and the one resize, shared by audit, training, prediction and download."""
 
 import io
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,9 +21,10 @@ EXTENSIONS = (
 RAW_EXTENSIONS = (".cr2", ".nef", ".arw", ".dng", ".pef", ".srw")
 
 pi_heif.register_heif_opener(thumbnails=False)
-# Pillow's own guard is lower than our limit; this value makes it warn only for what we refuse.
+# Pillow's own guard is lower than our limit. It warns above this value and refuses above twice it.
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class UnreadableImageError(ImgclsError):

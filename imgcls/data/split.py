@@ -152,7 +152,7 @@ def _check_carved(
             )
         raise ImgclsError(
             f"Class {label!r} is in too few groups ({sum(label in unit for unit in units)}) to "
-            f"fill {len(targets)} splits: add photos, or pass --groups none if they are independent."
+            f"fill {len(targets)} splits: add photos, or pass --groups none if they are unrelated."
         )
 
 

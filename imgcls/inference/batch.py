@@ -34,12 +34,10 @@ def predict_to_files(
     classifier, terminal = imgcls.load(model), Terminal(sys.stderr)
     card, scores = classifier.card, [f"p_{name}" for name in classifier.classes]
     focus = (card.recall["class"], True) if card.recall else None
-    tiles_out = None
+    tiles_out, trained_on = None, "×".join(map(str, card.photo_size))
     if tile:
         background = card.classes[background_class(card, background)]
-        terminal.say(
-            f"Tiles of {card.photo_size[0]}×{card.photo_size[1]} px; background class: {background}."
-        )
+        terminal.say(f"Tiles of {trained_on} px; background class: {background}.")
         focus = (background, False)
         stem = out.removesuffix(".csv") if out else None
         explain = explain or (
@@ -82,7 +80,7 @@ def predict_to_files(
     )
     if large and not tile:
         terminal.say(
-            f"{large} photos are far larger than the {card.photo_size[0]}×{card.photo_size[1]} px "
+            f"{large} photos are far larger than the {trained_on} px "
             "ones the model trained on. Shrinking them can erase small defects: try --tile."
         )
     for written in filter(None, (out, tiles_out, gallery and gallery.write())):

@@ -22,7 +22,12 @@ def expand(images: Any) -> Iterator[Source]:
             yield from (f"{name.rstrip('/')}/{path}" for path in list_images(location))
         else:
             yield name
-    elif isinstance(images, Image.Image) or isinstance(images, np.ndarray) and images.dtype.kind not in "OU" and images.ndim < 4:
+    elif (
+        isinstance(images, Image.Image)
+        or isinstance(images, np.ndarray)
+        and images.dtype.kind not in "OU"
+        and images.ndim < 4
+    ):
         yield images
     elif isinstance(images, Iterable) and not isinstance(images, bytes):
         for item in images:

@@ -1,6 +1,6 @@
 """Architectures as plain data, so that a saved model describes itself and holds no code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from imgcls.data.decode import Preprocessing
@@ -75,4 +75,4 @@ class Architecture:
     def from_json(cls, fields: dict[str, Any]) -> "Architecture":
         backbone = Backbone(**fields["backbone"]) if fields["backbone"] else None
         layers = tuple(Layer(**layer) for layer in fields["layers"])
-        return cls(**fields | {"backbone": backbone, "layers": layers})
+        return replace(cls(**fields), backbone=backbone, layers=layers)

@@ -14,7 +14,7 @@ from imgcls.models.architecture import Architecture, Backbone
 
 
 def check_name(name: str) -> None:
-    """Only timm's own registry: a hub or folder prefix would let a saved model name outside code."""
+    """Only timm's registry: a hub or folder prefix would let a saved model name outside files."""
     if ":" in name or "/" in name or not timm.is_model(name):
         close = difflib.get_close_matches(name, timm.list_models(), n=3)
         hint = f" Did you mean {' or '.join(close)}?" if close else ""

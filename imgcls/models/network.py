@@ -96,7 +96,7 @@ class Net(nn.Module):
         self.head = Head(
             self.trunk.shape, architecture.layers[self.trunk.depth :], classes, dropout
         )
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
         self.mixed = True
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:

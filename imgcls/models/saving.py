@@ -68,9 +68,10 @@ def _load_estimator(folder: str, card: Card, extras: dict) -> "FittedEstimator":
     from imgcls.models.estimators import FittedEstimator, Projection
 
     assert card.estimator
+    estimator = skops.io.loads(_verified(folder, card, ESTIMATOR), trusted=TRUSTED_TYPES)
     return FittedEstimator(
         Projection(extras["mean"], extras["scale"], extras.get("components")),
-        skops.io.loads(_verified(folder, card, ESTIMATOR), trusted=TRUSTED_TYPES),
+        estimator,
         len(card.classes),
         card.estimator.get("kernel"),
         extras.get("support"),

@@ -8,6 +8,7 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 BLUE, ORANGE, GREY = "#2563a8", "#d9730d", "#9aa3ad"
 STYLE: Any = {
@@ -16,7 +17,7 @@ STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 10,
-    "axes.prop_cycle": mpl.cycler(color=[BLUE, ORANGE, "#2f8f5b", "#b03a5b", "#7a5bb0", "#555555"]),
+    "axes.prop_cycle": cycler(color=[BLUE, ORANGE, "#2f8f5b", "#b03a5b", "#7a5bb0", "#555555"]),
     "legend.frameon": False,
 }
 LONGEST_LABEL = 24

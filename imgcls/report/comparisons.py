@@ -26,7 +26,7 @@ def searched_values(trials: Sequence[Trial]) -> bytes | None:
     scores = np.array([_score(trial) for trial in trials])
     row = panels(len(varied), max(4.0, 0.6 + 2.3 * len(varied)), 2.6, sharey=True)
     for axes, name in zip(row, varied, strict=True):
-        values = [trial.params.get(name) for trial in trials]
+        values: list[Any] = [trial.params.get(name) for trial in trials]
         if is_continuous := all(isinstance(value, float) for value in values):
             places = np.log10(np.maximum(values, 1e-9)) if name in LOG_SCALED else np.array(values)
         else:

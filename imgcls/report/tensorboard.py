@@ -11,7 +11,7 @@ from imgcls.trials import Trial
 
 
 class TensorBoardLog(contextlib.ExitStack):
-    """Local logs can be watched live. Object stores cannot append, so they get theirs at the end."""
+    """Local logs can be watched live. Object stores cannot append, so theirs come at the end."""
 
     def __init__(self, run: Run, candidate: str) -> None:
         super().__init__()

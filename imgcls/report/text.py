@@ -20,8 +20,9 @@ def with_interval(scores: dict[str, Any], name: str) -> str:
 def describe_audit(audit: dict[str, Any], full: bool = False) -> Iterator[str]:
     classes, skipped = audit["classes"], audit["skipped"]
     yield (
-        f"{sum(classes.values()):,} usable photos in {len(classes)} classes; {len(skipped)} skipped, "
-        f"{len(audit['duplicates'])} sets of duplicates, {len(audit['conflicts'])} with conflicting labels."
+        f"{sum(classes.values()):,} usable photos in {len(classes)} classes; "
+        f"{len(skipped)} skipped, {len(audit['duplicates'])} sets of duplicates, "
+        f"{len(audit['conflicts'])} with conflicting labels."
     )
     if full:
         yield from (f"  {count:7,}  {name}" for name, count in classes.items())
@@ -75,7 +76,8 @@ def show_leaderboard(terminal: Terminal, run: Run) -> None:
     if (best := best_entry(summary)) and (recall := best["recall"]) and "test_recall" in recall:
         terminal.say(
             f"Flagging {recall['class']} at {recall['threshold']:.3g} or more: test recall "
-            f"{with_interval(recall, 'test_recall')}, {recall['review_share']:.0%} of photos to review."
+            f"{with_interval(recall, 'test_recall')}, "
+            f"{recall['review_share']:.0%} of photos to review."
         )
     if summary["synthetic"]:
         terminal.say("These scores are on synthetic images.")

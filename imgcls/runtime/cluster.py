@@ -1,6 +1,7 @@
 """Starting or joining a Ray cluster, and finding out what it can do."""
 
 import contextlib
+import importlib
 import json
 import os
 import time
@@ -75,6 +76,17 @@ def responsive_nodes() -> list[Node]:
 
 def is_one_machine() -> bool:
     return len(nodes()) == 1 and len(_largest_cluster()) <= 1
+
+
+def import_in_workers(*modules: str) -> None:
+    """Give the processes that will run the first tasks a head start on slow imports."""
+
+    def load() -> None:
+        for module in modules:
+            importlib.import_module(module)
+
+    for _ in range(sum(node.cpus for node in nodes() if not node.gpus)):
+        ray.remote(load).remote()
 
 
 def share(value: object) -> ray.ObjectRef:

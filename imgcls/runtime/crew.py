@@ -13,6 +13,7 @@ from typing import Any
 
 import ray.train
 from ray.train.backend import Backend, BackendConfig
+from ray.train.v2.api.config import FailureConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from imgcls.errors import describe
@@ -108,7 +109,7 @@ class Crew:
                         name=name,
                         storage_path=scratch,
                         # The trial retries, since it can plan again for the nodes that are left.
-                        failure_config=ray.train.FailureConfig(controller_failure_limit=0),
+                        failure_config=FailureConfig(controller_failure_limit=0),
                     ),
                 ).fit()
         except Exception as error:

@@ -38,7 +38,7 @@ class Collate(ArrowBatchCollateFn):
     task: Task
     seed: int | None = None
 
-    def __call__(self, batch: pa.Table) -> dict[str, torch.Tensor]:
+    def __call__(self, batch: pa.Table) -> Any:
         network = self.task.network
         pixels = torch.from_numpy(from_column(batch["pixels"], network.architecture.preprocessing))
         positions = torch.tensor(batch["position"].to_numpy())

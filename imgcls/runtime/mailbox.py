@@ -22,7 +22,7 @@ class Mailbox:
 
 
 def open_mailbox() -> Any:
-    return ray.remote(num_cpus=0, resources=ON_HEAD)(Mailbox).remote()  # type: ignore[attr-defined]
+    return ray.remote(num_cpus=0, resources=ON_HEAD)(Mailbox).remote()
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def distribute(
         for batch in dataset.iter_batches(
             batch_size=None, batch_format="pyarrow", prefetch_batches=0
         ):
-            yield from map(pickle.loads, batch["result"].to_pylist())
+            yield from map(pickle.loads, pa.table(batch)["result"].to_pylist())
     except ray.exceptions.RayTaskError as error:
         raise ImgclsError(f"{name}: {describe(error.cause)}") from error
 
@@ -102,8 +102,8 @@ def pass_slots() -> int:
 
 
 def _orders(orders: Sequence[Any], shuffle: bool = False) -> ray.data.Dataset:
-    tables = [pa.table({"order": [pickle.dumps(order)]}) for order in orders]
-    dataset = ray.data.from_arrow_refs([ray.put(table) for table in tables])
+    items = [{"order": pickle.dumps(order)} for order in orders]
+    dataset = ray.data.from_items(items, override_num_blocks=len(items))
     return dataset.randomize_block_order() if shuffle else dataset
 
 

@@ -1,6 +1,7 @@
 """Starting Ray so that it listens on loopback only and contacts nothing.
 
-`python -m imgcls.runtime.private ARGS` is `ray ARGS` with the same precautions.
+`python -m imgcls.runtime.private ARGS` is `ray ARGS` with the same precautions, except that a
+`--node-ip-address` other than 127.0.0.1 is listened on.
 """
 
 import contextlib
@@ -14,25 +15,25 @@ from typing import Any
 from unittest.mock import patch
 
 # Ray reads these when it is imported.
-PRIVATE_ENVIRONMENT = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # despite its name: be 127.0.0.1, on Linux too
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on Linux too
+NO_REPORTS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",  # `ray start` reports even its opting out
 }
 
 
 @contextlib.contextmanager
-def private_start() -> Iterator[None]:
+def private_start(loopback: bool = True) -> Iterator[None]:
     """Wrap whatever starts a head node.
 
     Ray's dashboard asks cloud metadata servers where it runs, unless its home folder holds a
     launcher config. So that one process gets a home with an empty config. Workers and jobs keep
     the real one, with the user's token, model cache and cloud credentials.
     """
-    with patch.dict(os.environ, PRIVATE_ENVIRONMENT):
+    with patch.dict(os.environ, NO_REPORTS | (LOOPBACK_ONLY if loopback else {})):
         from ray._private import ray_constants, services
 
-        ray_constants.ENABLE_RAY_CLUSTER = False  # the caller may have imported Ray already
+        ray_constants.ENABLE_RAY_CLUSTER = not loopback  # the caller may have imported Ray already
         start_process = services.start_ray_process
 
         def start(command: list[str], process_type: str, *args: Any, **options: Any) -> Any:
@@ -56,7 +57,7 @@ def _dashboard_environment() -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    with private_start():
+    with private_start(loopback="--node-ip-address" not in sys.argv or "127.0.0.1" in sys.argv):
         from ray.scripts.scripts import main
 
         sys.exit(main())

@@ -78,10 +78,8 @@ def _search(
     terminal.doing("Starting Ray")
     from imgcls.runtime import cluster
     from imgcls.runtime.mailbox import open_mailbox
-    from imgcls.search.context import Context
-    from imgcls.search.stages import plan_stages, run_stages
 
-    stages, run, split = plan_stages(study, options), board.run, board.split
+    run, split = board.run, board.split
     with cluster.connected(options.address) as dashboard, _stop_on_sigterm():
         if board.synthetic and not cluster.is_one_machine():
             raise ImgclsError("The demo is for one machine: pass --data, or set IMGCLS_DATA.")
@@ -92,6 +90,12 @@ def _search(
                 {"the results (--results)": run.path, "the cache (IMGCLS_CACHE)": cache},
                 {"the photos (--data)": split.photos[0].path},
             )
+            if study.pretrained and not options.models:
+                cluster.import_in_workers("timm", "ray.data")  # while this process does the same
+            from imgcls.search.context import Context
+            from imgcls.search.stages import plan_stages, run_stages
+
+            stages = plan_stages(study, options)
             context = Context(
                 split=split,
                 options=options,

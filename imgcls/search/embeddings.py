@@ -16,6 +16,7 @@ from imgcls.study import Augmentation
 from imgcls.terminal import duration
 
 LEAST_PER_CLASS = 20
+NEGLIGIBLE_SECONDS = 5  # beside what starting the stage has already cost
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,10 @@ def embed(context: Context, architecture: Architecture, share: Share) -> Embeddi
         np.setdiff1d(needed, done.rows),
         np.setdiff1d(train, np.r_[needed, done.rows]),
     )
-    if len(needed) and time.time() + len(needed) / speed > share.limit:
+    if len(needed) / speed > max(share.limit - time.time(), NEGLIGIBLE_SECONDS):
         raise OutOfTimeError(f"embedding needs {duration(len(split.photos) / speed)}")
-    affordable = np.clip((share.deadline - time.time()) * speed - len(needed), 0, len(optional))
+    seconds = max(share.deadline - time.time(), NEGLIGIBLE_SECONDS)
+    affordable = np.clip(seconds * speed - len(needed), 0, len(optional))
     rest = np.union1d(needed, optional[: int(affordable)])
     outputs += pipelines.run_passes(_passes(context, weights, shards, rest), name, advance)
     done = Outputs.join(outputs)

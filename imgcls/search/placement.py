@@ -28,7 +28,7 @@ class Placement:
 
     @property
     def reserved_cpus(self) -> float:
-        """Less than a worker uses, or Ray Data's tasks could find no CPU and the trial would hang."""
+        """Less than it uses, or Ray Data's tasks could find no CPU and the trial would hang."""
         if self.gpus:
             return 0
         return self.threads - 1 if self.threads > 1 else 0.5

@@ -143,7 +143,7 @@ def _choose(study: Study, options: Options) -> tuple[list[Candidate], list[Rung]
     for given in options.model_names():
         word = given.lower()
         if matches := {name for key, name in known.items() if f"{key}-".startswith(f"{word}-")}:
-            names |= {known[word]} if word in known else matches
+            names |= matches
         elif word in ESTIMATOR_GRIDS:
             families.append(word)
         elif word == "pretrained":

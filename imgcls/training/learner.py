@@ -74,8 +74,9 @@ class Learner:
 
     def start_epoch(self) -> None:
         self.parallel.train()
-        for norm in self.norms:
-            norm.train(norm.weight is None or norm.weight.requires_grad)
+        if self.task.pretrained:  # its head was fitted to features under the stored statistics
+            for norm in self.norms:
+                norm.eval()
 
     def step(self, inputs: torch.Tensor, labels: torch.Tensor, rate: float) -> torch.Tensor:
         """Returns this worker's summed loss, correct predictions and images."""

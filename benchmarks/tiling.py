@@ -1,0 +1,83 @@
+"""`--tile` on 12-megapixel mosaics of a run's test tiles: clean ones, and ones with a few cracks.
+
+python benchmarks/tiling.py RUN_OR_MODEL RUN/split.csv CRACK_CLASS
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import IMGCLS, store, timed
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+
+SIZE, SIDE = (4000, 3000), 256
+PHOTOS, CRACKS = 8, 3
+
+
+def mosaic(clean: list[str], cracked: list[str], random: np.random.Generator) -> tuple:
+    """The sound surface comes from one source photo, as in life. Cracks lie off the grid."""
+    image = Image.new("RGB", SIZE)
+    for x in range(-37, SIZE[0], SIDE):
+        for y in range(-91, SIZE[1], SIDE):
+            image.paste(Image.open(random.choice(clean)), (x, y))
+    corners = random.integers((0, 0), np.subtract(SIZE, SIDE), (len(cracked), 2))
+    for path, corner in zip(cracked, corners, strict=True):
+        image.paste(Image.open(path), tuple(corner.tolist()))
+    return image, corners + SIDE // 2
+
+
+def main(model: str, split: str, label: str) -> None:
+    test, random, centres = (
+        pd.read_csv(split).query("split == 'test'"),
+        np.random.default_rng(0),
+        {},
+    )
+    sources = [rows for _, rows in test.groupby("group") if (rows.label == label).sum() >= CRACKS]
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "photos").mkdir()
+        for number in range(2 * PHOTOS):
+            rows, path = sources[number // 2 % len(sources)], f"{scratch}/photos/{number:02}.jpg"
+            cracked = random.choice(rows.path[rows.label == label], CRACKS * (number % 2), False)
+            image, centres[path] = mosaic(
+                list(rows.path[rows.label != label]), list(cracked), random
+            )
+            image.save(path, quality=92)
+        predict = [*IMGCLS, "predict", model, "--tile", "--out", f"{scratch}/p.csv"]
+        few = timed([*predict, *list(centres)[:2]], memory=True)
+        every = timed([*predict, f"{scratch}/photos"], memory=True)
+        photos, tiles = (pd.read_csv(f"{scratch}/{name}.csv") for name in ("p", "p-tiles"))
+    is_cracked, score = np.arange(2 * PHOTOS) % 2 == 1, photos[f"p_{label}"]
+    alarms, found, top = [], [], []
+    for path, rows in tiles.groupby("path"):
+        middles = rows[["left", "top"]].to_numpy() + SIDE // 2
+        near = (np.abs(middles[:, None] - centres[path]) <= SIDE // 2).all(axis=2)
+        p = rows[f"p_{label}"].to_numpy()
+        found += list(near[p > 0.5].any(axis=0))
+        (top if len(centres[path]) else alarms).append(
+            near[p.argmax()].any() if len(centres[path]) else (p > 0.5).sum()
+        )
+    result = {
+        "auc": roc_auc_score(is_cracked, score),
+        "above_its_clean_twin": np.mean(
+            score[is_cracked].to_numpy() > score[~is_cracked].to_numpy()
+        ),
+        "clean_photos_flagged": np.mean(photos.label[~is_cracked] == label),
+        "cracked_photos_flagged": np.mean(photos.label[is_cracked] == label),
+        "cracks_found": np.mean(found),
+        "top_tile_on_a_crack": np.mean(top),
+        "false_tiles_per_clean_photo": np.mean(alarms),
+        "tiles_per_photo": len(tiles) / len(photos),
+        "seconds_per_photo": (every.seconds - few.seconds) / (2 * PHOTOS - 2),
+        "peak_gb_2_photos": few.peak_gb,
+        "peak_gb_16_photos": every.peak_gb,
+    }
+    store(
+        "tiling", Path(model).name, {name: round(float(value), 3) for name, value in result.items()}
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

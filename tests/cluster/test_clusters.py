@@ -1,0 +1,110 @@
+"""Jobs on clusters of several shapes, all on this machine."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT, command, make_folders, read_csv, run
+
+from imgcls.runtime.private import private_start
+
+pytestmark = [pytest.mark.ray, pytest.mark.slow]
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="making namespaces needs root")
+
+JOB = [ROOT / "tests" / "cluster" / "tiny_job.py"]
+
+
+@pytest.fixture
+def arguments(tmp_path):
+    data = make_folders(tmp_path / "data", count=30)
+    return ["--data", data, "--results", tmp_path, "--name", "r", "--budget", "none", "--epochs", 2]
+
+
+@contextlib.contextmanager
+def cluster_of(*nodes):
+    with private_start():
+        from ray.cluster_utils import Cluster
+
+        cluster = Cluster()
+        try:
+            for node in nodes:
+                cluster.add_node(**node)
+            yield cluster.address
+        finally:
+            cluster.shutdown()
+
+
+def test_the_gpu_plan_on_logical_gpus(tmp_path, arguments):
+    worker = {"num_cpus": 2, "num_gpus": 4}
+    with cluster_of({"num_cpus": 0}, worker, worker) as address:
+        run(*arguments, "--trials", 2, "--address", address, program=JOB)
+    trials = read_csv(tmp_path / "r" / "trials.csv")
+    assert [(t["workers"], t["nodes"]) for t in trials] == [("1", "1"), ("1", "1"), ("8", "2")]
+    assert trials[-1]["status"] == "complete"
+
+
+def test_an_autoscaling_cluster_with_no_workers_is_scaled_up(tmp_path, arguments):
+    with private_start():
+        from ray.cluster_utils import AutoscalingCluster
+
+        worker = {"resources": {"CPU": 2}, "node_config": {}, "min_workers": 0, "max_workers": 1}
+        cluster = AutoscalingCluster({"CPU": 0}, {"worker": worker}, autoscaler_v2=True)
+        # It runs `ray start` in a new process, which must be the private one too.
+        (tmp_path / "ray").write_text(
+            f'#!/bin/sh\nexec {sys.executable} -m imgcls.runtime.private "$@"\n'
+        )
+        (tmp_path / "ray").chmod(0o755)
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+            try:
+                cluster.start()
+                run(*arguments, "--trials", 1, "--address", "auto", program=JOB)
+            finally:
+                cluster.shutdown()
+    assert read_csv(tmp_path / "r" / "trials.csv")[0]["status"] == "complete"
+
+
+@needs_root
+@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+def test_a_local_run_stays_on_loopback(tmp_path, arguments):
+    """In a namespace with only loopback, and with none of Ray's settings made for it."""
+    (home := tmp_path / "home").mkdir()
+    clean = {name: os.environ[name] for name in ("PATH", "IMGCLS_CACHE")} | {"HOME": str(home)}
+    trace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-e",
+        "trace=connect,bind,listen,sendto",
+        "-yy",
+        "-s0",
+        "-o",
+        tmp_path / "trace",
+    ]
+    isolated = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    job = command(*arguments, "--trials", 1, "--workers", 2, program=JOB)
+    subprocess.run([*isolated, *trace, *job], env=clean, check=True, timeout=400)
+    lines = (tmp_path / "trace").read_text().splitlines()
+    address = re.compile(r'inet_(?:addr|pton)\((?:AF_INET6, )?"([^"]+)"')
+    contacted = {found for line in lines if " bind(" not in line for found in address.findall(line)}
+    listening = {
+        found
+        for line in lines
+        for found in re.findall(r"listen\(\d+<TCP(?:v6)?:\[\[?(.+?)\]?:\d+\]", line)
+    }
+    assert contacted and listening
+    assert contacted | listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert not [line for line in lines if "htons(53)" in line]
+    assert [path.name for path in (home / ".ray").iterdir()] == ["auth_token"]
+    assert not (home / "ray_bootstrap_config.yaml").exists()
+
+
+@needs_root
+@pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS")
+def test_three_nodes_with_s3_survive_losing_one():
+    output = subprocess.check_output([ROOT / "cluster" / "rehearse.sh"], text=True, timeout=900)
+    assert "cnn: the pulled model gives the report's macro-F1" in output

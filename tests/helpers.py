@@ -1,0 +1,110 @@
+"""Generated photos, tiny models and ways to run the commands."""
+
+import csv
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from imgcls.models.architecture import FLATTEN, MAX_POOL, Architecture, conv, dense
+from imgcls.models.card import Card
+from imgcls.models.model import Model
+from imgcls.models.network import Net
+from imgcls.models.saving import save_model
+from imgcls.study import Setting
+from imgcls.training.batches import ResidentBatches
+from imgcls.training.task import Task
+from imgcls.training.team import Team
+from imgcls.trials import TrialStore
+
+ROOT = Path(__file__).parents[1]
+REAL_DATA = Path(os.environ.get("IMGCLS_TEST_DATA", ROOT.parent / "shared" / "data"))
+TINY = Architecture(size=16, layers=(conv(8), MAX_POOL, FLATTEN, dense(16)))
+AWKWARD_CLASSES = ["007", "<img src=x onerror=alert(1)>", "=1+1", "NA", "größe $x$"]
+CPU = Team(torch.device("cpu"))
+
+needs_real_data = pytest.mark.skipif(
+    not REAL_DATA.is_dir(), reason="the real image sets are absent: set IMGCLS_TEST_DATA"
+)
+
+
+def picture(seed, kind=0, size=(48, 48)):
+    """Texture that is unique to the seed, in a tint that depends on the kind."""
+    noise = np.random.default_rng([seed, kind]).normal(0, 22, (12, 12, 3))
+    tint = 90 + 70 * np.array([(kind + 1) >> bit & 1 for bit in range(3)])
+    small = Image.fromarray((tint + noise).clip(0, 255).astype(np.uint8))
+    return small.resize(size, Image.Resampling.BICUBIC)
+
+
+def save(image, path, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, **options)
+    return path
+
+
+def make_folders(root, classes=("a", "b"), count=10, first=0):
+    for kind, name in enumerate(classes):
+        for number in range(first, first + count):
+            save(picture(number, kind), root / name / f"p{number}.png")
+    return root
+
+
+def learnable_pixels(architecture, count, classes=2, first=0):
+    labels = np.arange(count) % classes
+    resize = architecture.preprocessing.resize
+    return np.stack([resize(picture(first + i, label)) for i, label in enumerate(labels)]), labels
+
+
+def make_task(network, folder, count=24, team=CPU, **fields):
+    train, labels = learnable_pixels(network.architecture, count)
+    val, val_labels = learnable_pixels(network.architecture, 7, first=1000)
+    store = TrialStore(str(folder), network.name)
+    task = Task(
+        network=network,
+        classes=2,
+        train_labels=labels,
+        val_labels=val_labels,
+        store=store,
+        **fields,
+    )
+    tensors = (torch.tensor(array, device=team.device) for array in (train[None], labels, val))
+    return task, ResidentBatches(team, *tensors, network.augmentation)
+
+
+def setting(**fields):
+    return Setting(**{"lr": 3e-3, "epochs": 4, "batch_size": 8} | fields)
+
+
+def untrained_model(architecture=TINY, classes=("a", "b"), **fields):
+    torch.manual_seed(0)
+    fields = {"photo_size": [48, 48], "class_counts": [1] * len(classes)} | fields
+    card = Card(name="tiny", classes=list(classes), architecture=architecture, **fields)
+    return Model(card, Net(architecture, len(classes)).eval())
+
+
+def saved_model(folder, **fields):
+    save_model(untrained_model(**fields), str(folder))
+    return folder
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def command(*arguments, program=("-m", "imgcls")):
+    return [sys.executable, *map(str, program), *map(str, arguments)]
+
+
+def run(*arguments, program=("-m", "imgcls"), succeeds=True, **options):
+    done = subprocess.run(
+        command(*arguments, program=program), capture_output=True, text=True, timeout=600, **options
+    )
+    assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
+    assert "Traceback" not in done.stdout + done.stderr
+    return done

@@ -1,0 +1,45 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pytest
+from helpers import AWKWARD_CLASSES, learnable_pixels, untrained_model
+
+from imgcls import ImgclsError
+from imgcls.inference import export
+from imgcls.models.architecture import Architecture, Backbone
+from imgcls.models.catalog import ARCHITECTURES
+
+CASES = {
+    name: replace(ARCHITECTURES[name], size=32) for name in ("lenet", "cnn-lstm", "mobilenetv2")
+}
+CASES["attention"] = Architecture(size=32, backbone=Backbone("test_vit", "mean_max"))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_one_file_gives_calibrated_probabilities(name, tmp_path):
+    model = untrained_model(CASES[name], AWKWARD_CLASSES, temperature=0.3)
+    export.export_onnx(model, tmp_path / "m.onnx")
+    assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
+    session, (pixels, _) = (
+        onnxruntime.InferenceSession(tmp_path / "m.onnx"),
+        learnable_pixels(CASES[name], 3),
+    )
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == AWKWARD_CLASSES
+    model.net.mixed = False
+    expected = model.probabilities(model.outputs(pixels)[1])
+    np.testing.assert_allclose(session.run(None, {"pixels": pixels})[0], expected, atol=1e-4)
+
+
+def test_a_file_that_disagrees_is_not_kept(tmp_path, monkeypatch):
+    run = onnxruntime.InferenceSession.run
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *a: [run(*a)[0] + 0.01])
+    with pytest.raises(ImgclsError, match="differs"):
+        export.export_onnx(untrained_model(), tmp_path / "m.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_estimators_are_refused(tmp_path):
+    with pytest.raises(ImgclsError, match="scikit-learn"):
+        export.export_onnx(untrained_model(estimator={"family": "knn"}), tmp_path / "m.onnx")

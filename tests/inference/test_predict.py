@@ -1,0 +1,120 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    TINY,
+    learnable_pixels,
+    make_folders,
+    picture,
+    read_csv,
+    save,
+    saved_model,
+    untrained_model,
+)
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+import imgcls
+from imgcls import ImgclsError
+from imgcls.inference.batch import predict_to_files
+from imgcls.inference.classifier import Classifier
+from imgcls.inference.tiles import background_class, score_photo, tile_starts
+from imgcls.models.architecture import GLOBAL_AVERAGE, Architecture, conv
+
+
+def test_every_kind_of_input_gives_the_same_answer(tmp_path):
+    image, classifier = picture(1), Classifier(untrained_model())
+    path, array = save(image, tmp_path / "a.png"), np.asarray(image)
+    sources = [path, str(path), tmp_path, image, array, array[None], array / 255, iter([image])]
+    answers = [classifier.predict(source)[0].probabilities for source in sources]
+    assert all(answer == answers[0] for answer in answers)
+    with pytest.raises(ImgclsError, match="height × width"):
+        classifier.predict(array.transpose(2, 0, 1))
+
+
+def test_csv_has_a_row_for_every_image_file(tmp_path, capsys):
+    data = make_folders(tmp_path / "data", count=40)
+    (data / "a" / "broken.jpg").write_bytes(b"oops")
+    (data / "a" / "notes.txt").write_text("not a photo")
+    save(picture(0, size=(900, 900)), data / "large.png")
+    out = tmp_path / "p.csv"
+    predict_to_files(
+        str(saved_model(tmp_path / "m")), [str(data)], str(out), False, None, None, None
+    )
+    rows = read_csv(out)
+    assert list(rows[0]) == ["path", "label", "confidence", "p_a", "p_b", "review", "error"]
+    assert len(rows) == 82 and [bool(r["error"]) for r in rows] == [not r["label"] for r in rows]
+    assert sum(bool(row["error"]) for row in rows) == 1
+    assert "try --tile" in capsys.readouterr().err
+
+
+def test_review_flags():
+    model = untrained_model(recall={"class": "b", "threshold": 0.0})
+    model.familiar, held_out = (
+        model.outputs(learnable_pixels(TINY, 40, first=n)[0])[0] for n in (0, 99)
+    )
+    model.card = replace(model.card, unfamiliar_distance=model.distance_to_familiar(held_out).max())
+    usual, odd = Classifier(model).predict([picture(3), Image.new("RGB", (48, 48), "blue")])
+    assert (usual.review, odd.review[-1]) == (["possible b", "unsure"], "unfamiliar")
+
+
+@given(st.integers(1, 5000), st.integers(2, 600))
+def test_tiles_overlap_and_reach_both_edges(length, tile):
+    starts = tile_starts(length, tile := min(tile, length))
+    assert (starts[0], starts[-1] + tile) == (0, length)
+    assert ((np.diff(starts) > 0) & (np.diff(starts) <= max(1, tile // 2))).all()
+
+
+def test_lone_false_alarms_do_not_flag_a_photo_but_a_defect_does():
+    scores = np.full((23, 31), 0.05)
+    scores[::6, ::6][1:, 1:] = 0.99
+    assert score_photo(np.stack([1 - scores, scores], -1), 0)[0][1] < 0.2
+    scores[8:10, 8:10] = 0.9995
+    photo, heat = score_photo(np.stack([1 - scores, scores], -1), 0)
+    assert photo[1] > 0.5 and np.unravel_index(heat.argmax(), heat.shape) == (9, 9)
+
+
+@pytest.mark.parametrize(
+    ("classes", "expected"),
+    [(["cracks", "no defect"], 1), (["Cracked", "Non Cracked"], 1), (["x", "y"], 0)],
+)
+def test_background_class(classes, expected):
+    assert (
+        background_class(untrained_model(classes=classes, class_counts=[9, 1]).card, None)
+        == expected
+    )
+
+
+def test_tiling_finds_the_place(tmp_path):
+    from imgcls.models.saving import save_model
+
+    model = untrained_model(
+        Architecture(size=16, layers=(conv(1, 1), GLOBAL_AVERAGE)), ["clean", "red"]
+    )
+    with torch.no_grad():  # a detector of red pixels
+        model.net.trunk.body[0].weight.copy_(torch.tensor([1.0, -1, 0]).view(1, 3, 1, 1))
+        model.net.trunk.body[0].bias.zero_()
+        model.net.head.output.load_state_dict(
+            {"weight": torch.tensor([[0.0], [400]]), "bias": torch.tensor([0.0, -4])}
+        )
+    save_model(model, str(tmp_path / "m"))
+    wall = Image.new("RGB", (500, 300), "grey")
+    save(wall, tmp_path / "photos" / "clean.png")
+    wall.paste("red", (488, 130, 500, 142))
+    save(wall, tmp_path / "photos" / "marked.png")
+    out = tmp_path / "p.csv"
+    predict_to_files(
+        str(tmp_path / "m"), [str(tmp_path / "photos")], str(out), True, None, None, None
+    )
+    assert [row["label"] for row in read_csv(out)] == ["clean", "red"]
+    hits = [row for row in read_csv(tmp_path / "p-tiles.csv") if float(row["p_red"]) > 0.5]
+    assert hits and all(
+        int(r["right"]) > 488 and int(r["top"]) < 142 and int(r["bottom"]) > 130 for r in hits
+    )
+    assert len(list((tmp_path / "p-overlays").glob("*.jpg"))) == 2
+    assert imgcls.load(tmp_path / "m").predict(wall.resize((20, 20)), tile=True)[0].tiles.boxes == [
+        (0, 0, 20, 20)
+    ]

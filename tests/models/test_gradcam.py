@@ -1,0 +1,35 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from helpers import learnable_pixels, untrained_model
+from pytorch_grad_cam import GradCAM
+from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
+
+from imgcls.models.catalog import ARCHITECTURES
+from imgcls.models.gradcam import heat_maps
+
+
+class ChannelsFirst(torch.nn.Module):
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+
+    def forward(self, images):
+        return self.net(images.permute(0, 2, 3, 1))
+
+
+@pytest.mark.parametrize("name", ["bridge-cnn", "cnn-lstm", "lenet", "mobilenetv2"])
+def test_matches_the_grad_cam_package(name):
+    architecture = replace(ARCHITECTURES[name], size=96)
+    net, (pixels, labels) = untrained_model(architecture).net, learnable_pixels(architecture, 4)
+    for _ in range(30):  # untrained statistics would leave next to no signal
+        net.train()(torch.tensor(pixels))
+    labels = np.r_[labels, 1 - labels]  # an untrained network may have evidence for one class only
+    pixels = np.r_[pixels, pixels]
+    with GradCAM(ChannelsFirst(net).eval(), [net.trunk]) as reference:
+        images = torch.tensor(pixels).permute(0, 3, 1, 2).float()
+        expected = reference(images, [ClassifierOutputTarget(label) for label in labels])
+    assert expected.max() > 0.9
+    np.testing.assert_allclose(heat_maps(net, pixels, labels), expected, atol=0.02)

@@ -1,0 +1,72 @@
+import hashlib
+import json
+import os
+
+import pytest
+import skops.io
+from helpers import ROOT, picture, saved_model, untrained_model
+
+import imgcls
+from imgcls import ImgclsError
+from imgcls.models.architecture import Architecture, Backbone
+from imgcls.models.backbones import fetch_weights
+from imgcls.models.network import Net
+from imgcls.models.saving import save_model
+
+
+def edit_card(folder, **fields):
+    card = json.loads((folder / "model.json").read_text())
+    (folder / "model.json").write_text(json.dumps(card | fields))
+    return card
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda f: (f / "weights.safetensors").write_bytes(b"half"), "damaged.*checksum"),
+        (lambda f: (f / "weights.safetensors").unlink(), "damaged.*missing"),
+        (lambda f: (f / "model.json").write_text("{"), "damaged"),
+        (lambda f: edit_card(f, classes=["a", "b", "c"]), "damaged"),
+        (lambda f: edit_card(f, format=2), "newer"),
+        (lambda f: (f / "model.json").unlink(), "not a saved model"),
+    ],
+)
+def test_damage_is_named(tmp_path, damage, message):
+    damage(saved_model(tmp_path))
+    with pytest.raises(ImgclsError, match=message):
+        imgcls.load(tmp_path)
+
+
+def test_a_model_cannot_name_outside_code(tmp_path):
+    architecture = edit_card(saved_model(tmp_path))["architecture"]
+    edit_card(tmp_path, architecture=architecture | {"backbone": {"name": f"local-dir:{tmp_path}"}})
+    with pytest.raises(ImgclsError, match="not a timm model"):
+        imgcls.load(tmp_path)
+
+
+def test_an_estimator_file_cannot_hold_a_function(tmp_path):
+    model = untrained_model()
+    model.net = Net(model.card.architecture, 0)
+    save_model(model, str(tmp_path))
+    files = edit_card(tmp_path)["files"]
+    (tmp_path / "estimator.skops").write_bytes(content := skops.io.dumps(os.getcwd))
+    files["estimator.skops"] = hashlib.sha256(content).hexdigest()
+    edit_card(tmp_path, estimator={"family": "knn"}, files=files)
+    with pytest.raises(ImgclsError, match="Untrusted"):
+        imgcls.load(tmp_path)
+
+
+def test_missing_pretrained_weights_name_the_remedy(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(ImgclsError, match="could not be loaded.*HF_HOME"):
+        fetch_weights(Architecture(size=32, backbone=Backbone("resnet18.a1_in1k")), str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "folder", sorted((ROOT / "tests" / "formats").glob("*/models/*")), ids=lambda f: f.name
+)
+def test_released_formats_still_predict_the_same(folder):
+    expected = json.loads((folder.parents[1] / "expected.json").read_text())[folder.name]
+    (prediction,) = imgcls.load(folder).predict(picture(77, 1))
+    assert prediction.probabilities == pytest.approx(expected, abs=0.02)

@@ -1,0 +1,174 @@
+"""Whole searches, on one Ray session."""
+
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+from helpers import TINY, make_folders, picture, read_csv, save, setting
+
+import imgcls
+from imgcls import ImgclsError, storage
+from imgcls.inference.evaluate import evaluate
+from imgcls.models.architecture import FLATTEN, Architecture, dense
+from imgcls.options import Options
+from imgcls.run import open_run, pull
+from imgcls.runtime.prediction import predict_on_cluster
+from imgcls.search.driver import run_study
+from imgcls.study import Augmentation, Estimator, Network, Range, Study
+
+pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("ray_session")]
+
+PIXELS = Architecture(size=16, layers=(FLATTEN,))
+SVM = Estimator(
+    name="svm",
+    family="svm",
+    features=PIXELS,
+    grid={"kernel": ("linear", "rbf"), "C": (1, 10)},
+    components=(None, 4, 2400),
+    reference={"kernel": "rbf", "C": 1},
+)
+NETWORK = Network(
+    name="tiny", architecture=TINY, reference=setting(), search={"lr": Range(1e-4, 1e-2)}
+)
+
+
+def search(data, *candidates, **options):
+    study = Study(name="test", candidates=candidates, pretrained=False)
+    return run_study(study, data, Options(**{"budget": "none"} | options), time.time())
+
+
+def entries(run):
+    return {entry["name"]: entry for entry in run.summary["candidates"]}
+
+
+def test_shuffled_labels_score_at_chance(tmp_path):
+    """Each picture has a near copy, which would be learnt if it reached the test split."""
+    for number, label in enumerate(np.random.default_rng(0).choice(["a", "b"], 300)):
+        image = picture(number, number % 2, (96, 96))
+        save(image, tmp_path / label / f"p{number}.png")
+        save(image.resize((80, 80)), tmp_path / label / f"copy{number}.jpg", quality=90)
+    knn = Estimator(name="knn", family="knn", features=PIXELS, grid={"k": (1, 3)})
+    augmented = replace(knn, name="knn-augmented", augmentation=Augmentation(noise=0.01))
+    run = search(tmp_path, knn, augmented, SVM)
+    for entry in entries(run).values():
+        low, high = entry["test"]["accuracy_interval"]
+        assert low - 0.03 < 0.5 < high + 0.03
+    assert (Path(run.path) / "figures" / "plain_augmented.png").exists()
+
+
+def test_failures_are_recorded_while_the_rest_go_on(tmp_path):
+    either = {"lr": (3e-3, 1e30), "optimizer": ("sgd", "no-such-optimiser")}
+    diverging = replace(
+        NETWORK, reference=setting(lr=1e30, optimizer="sgd"), search={"lr": either["lr"]}
+    )
+    buggy = replace(
+        NETWORK, name="buggy", reference=setting(optimizer=either["optimizer"][1]), search={}
+    )
+    enormous = replace(
+        NETWORK, name="enormous", architecture=replace(PIXELS, layers=(FLATTEN, dense(10**12)))
+    )
+    run = search(make_folders(tmp_path), buggy, enormous, diverging, trials=4)
+    found = entries(run)
+    assert [found[name]["status"] for name in ("buggy", "enormous", "tiny")] == [
+        "failed",
+        "failed",
+        "complete",
+    ]
+    assert "no-such-optimiser" in found["buggy"]["note"] and "memory" in found["enormous"]["note"]
+    trials = read_csv(f"{run.path}/trials.csv")
+    assert [(t["candidate"], t["restarts"]) for t in trials if t["status"] == "failed"] == [
+        ("buggy", "0"),
+        ("tiny", "0"),
+    ]
+
+
+def test_a_tight_budget_shortens_trials_and_still_tries_three(tmp_path):
+    endless = replace(NETWORK, reference=setting(epochs=10**6, patience=10**6))
+    run = search(make_folders(tmp_path), endless, budget="45s")
+    trials = read_csv(f"{run.path}/trials.csv")
+    assert len(trials) >= 3 and trials[0]["status"] == "shortened"
+    assert {trial["reference"] for trial in trials} == {"False"}
+
+
+def test_general_study_and_its_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("IMGCLS_CACHE", str(cache := tmp_path / "cache"))
+    safetensors.torch.save_file(
+        timm.create_model("test_vit").state_dict(), tmp_path / "w.safetensors"
+    )
+    data = make_folders(tmp_path / "data", "abc", 20)
+    options = {
+        "models": f"test_vit={tmp_path}/w.safetensors,knn",
+        "image_size": 32,
+        "epochs": 1,
+        "trials": 1,
+    }
+    first = imgcls.tune(data, budget="none", **options)
+    assert {name: e["status"] for name, e in entries(first).items()} == dict.fromkeys(
+        ("test_vit-probe", "knn", "test_vit-finetune"), "complete"
+    )
+    held_out = [row for row in read_csv(f"{first.path}/split.csv") if row["split"] == "test"]
+    (tmp_path / "test.csv").write_text(
+        "path,label\n" + "".join(f"{r['path']},{r['label']}\n" for r in held_out)
+    )
+    for name, entry in entries(first).items():
+        again = evaluate(imgcls.load(first.model(name)), str(tmp_path / "test.csv"))
+        assert again["loss"] == pytest.approx(entry["test"]["loss"], abs=5e-3)
+
+    written = {path: path.stat().st_mtime_ns for path in cache.rglob("*.*")}
+    second = imgcls.tune(data, budget="none", **options)
+    assert second.path != first.path
+    assert {path: path.stat().st_mtime_ns for path in cache.rglob("*.*")} == written
+
+
+def test_everything_on_s3(tmp_path, s3_bucket):
+    """Workers must start after the credentials are set, so this run has a Ray of its own."""
+    from helpers import ROOT, run
+
+    storage.copy_folder(str(make_folders(tmp_path / "data")), f"{s3_bucket}/data")
+    run(
+        *("--data", f"{s3_bucket}/data", "--results", f"{s3_bucket}/runs", "--name", "r"),
+        *("--models", "lenet", "--trials", 1, "--epochs", 2),
+        program=[ROOT / "jobs" / "tune_car_models.py"],
+        env=os.environ | {"IMGCLS_CACHE": f"{s3_bucket}/cache"},
+    )
+    assert "lenet" in run("runs", f"{s3_bucket}/runs").stdout
+    pull(remote := open_run(f"{s3_bucket}/runs/r"), str(tmp_path / "model"))
+    assert len(imgcls.load(tmp_path / "model").predict(f"{s3_bucket}/data")) == 20
+    secret = os.environ["AWS_SECRET_ACCESS_KEY"].encode()
+    files = storage.list_files(remote.path)
+    assert any(name.startswith("tensorboard/") for name in files)
+    assert not any(secret in storage.read_bytes(f"{remote.path}/{name}") for name in files)
+
+
+def test_refusals_and_resuming(tmp_path):
+    data = make_folders(tmp_path / "data")
+    with pytest.raises(ImgclsError, match="can never be scheduled"):
+        search(data, SVM, name="once", workers=999)
+    run = search(data, SVM, name="once")
+    trials = read_csv(f"{run.path}/trials.csv")
+    assert len(trials) == 12 and [t["reference"] for t in trials].count("True") == 1
+    with pytest.raises(ImgclsError, match="already exists"):
+        search(data, SVM, name="once")
+    with pytest.raises(ImgclsError, match="study has changed"):
+        search(data, NETWORK, name="once", resume=True)
+    assert read_csv(f"{search(data, SVM, name='once', resume=True).path}/trials.csv") == trials
+    save(picture(500), data / "a" / "new.png")
+    with pytest.raises(ImgclsError, match="data has changed"):
+        search(data, SVM, name="once", resume=True)
+
+
+def test_prediction_on_the_cluster_keeps_the_order(tmp_path):
+    from helpers import saved_model
+
+    classifier = imgcls.load(saved_model(tmp_path / "model"))
+    files = sorted(map(str, make_folders(tmp_path / "data", count=70).rglob("*.png")))
+    spread = list(predict_on_cluster(classifier, files, {"tile": False}, "auto"))
+    assert [p.path for p in spread] == files
+    assert [p.confidence for p in spread] == pytest.approx(
+        [p.confidence for p in classifier.predict(files)], abs=1e-3
+    )

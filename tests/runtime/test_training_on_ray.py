@@ -1,0 +1,88 @@
+"""The real loop and data path, inside real Ray Train workers."""
+
+import pickle
+
+import numpy as np
+import pytest
+import ray
+import torch
+from helpers import CPU, TINY, make_folders, make_task, setting
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+from imgcls.data.audit import audit
+from imgcls.data.manifest import read_manifest
+from imgcls.data.shards import plan_shards
+from imgcls.runtime.crew import OwnProcessGroup
+from imgcls.runtime.pipelines import pixel_dataset
+from imgcls.search.placement import Placement
+from imgcls.study import Augmentation, Network
+from imgcls.training.learner import Learner
+
+pytestmark = pytest.mark.ray
+
+NETWORK = Network(name="tiny", architecture=TINY, augmentation=Augmentation(rotation=20))
+UNEVEN = torch.tensor([0, 0, 0, 0, 0, 1, 1, 0])  # the first worker sees one class only
+
+
+@pytest.fixture(scope="module")
+def outcome(ray_session, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("train")
+    photos = audit(read_manifest(make_folders(folder / "data", count=16)), str(folder)).photos
+    shards = plan_shards(photos, TINY.preprocessing, str(folder))
+    task, resident = make_task(NETWORK, folder)
+    task.train_labels[:18] = 0  # so that the class weights differ
+    pixels, chosen, labels = resident.views[0, :8], setting(optimizer="sgd", lr=0), UNEVEN
+
+    def work():
+        from imgcls.runtime.feed import make_batches
+        from imgcls.runtime.worker import _form_team
+
+        team = _form_team(Placement(workers=2))
+        learner, half = Learner(task, chosen, team), slice(4 * team.rank, 4 * team.rank + 4)
+        learner.module.mixed = False
+        learner.step(pixels[half], labels[half], 0)
+        batches = make_batches(task, team, resident=False, embeddings=None)
+        found = {
+            "gradients": [p.grad for p in learner.module.parameters()],
+            "epochs": [torch.cat([x for x, _ in batches.train(8, seed)]) for seed in (0, 1)],
+            "val": [int(p) for _, positions in batches.val(2) for p in positions],
+            "logits": learner.validation_logits(batches),
+        }
+        (folder / f"{team.rank}.pickle").write_bytes(pickle.dumps(found))
+
+    rows = {"train": np.arange(24), "val": np.arange(24, 31)}
+    DataParallelTrainer(
+        work,
+        backend_config=OwnProcessGroup(),
+        scaling_config=ray.train.ScalingConfig(num_workers=2, resources_per_worker={"CPU": 0.5}),
+        datasets={name: pixel_dataset(shards, part, name) for name, part in rows.items()},
+        dataset_config=ray.train.DataConfig(["train"]),
+        run_config=ray.train.RunConfig(storage_path=str(folder)),
+    ).fit()
+    alone = Learner(task, chosen, CPU)
+    alone.module.mixed = False
+    alone.step(pixels, labels, 0)
+    val = torch.tensor(np.stack([TINY.preprocessing.read(p.path) for p in photos[24:31]]))
+    return alone, val, [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in (0, 1)]
+
+
+def test_two_workers_give_the_gradients_of_one(outcome):
+    alone, _, workers = outcome
+    assert alone.class_weights[1] > 2 * alone.class_weights[0]
+    for worker in workers:
+        torch.testing.assert_close(worker["gradients"], [p.grad for p in alone.module.parameters()])
+
+
+def test_augmentation_differs_between_epochs(outcome):
+    first, second = (
+        {image.numpy().tobytes() for worker in outcome[2] for image in worker["epochs"][epoch]}
+        for epoch in (0, 1)
+    )
+    assert len(first) == len(second) == 24
+    assert len(first & second) <= 1
+
+
+def test_validation_counts_each_image_once(outcome):
+    alone, val, workers = outcome
+    assert sorted(workers[0]["val"] + workers[1]["val"]) == list(range(7))
+    np.testing.assert_allclose(workers[1]["logits"], alone.module(val).detach(), atol=1e-5)

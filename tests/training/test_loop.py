@@ -1,0 +1,97 @@
+from dataclasses import asdict
+
+import pytest
+import torch
+from helpers import CPU, TINY, make_task, setting
+
+from imgcls.models import precision
+from imgcls.models.architecture import BATCH_NORM, FLATTEN, Architecture, dense
+from imgcls.study import Augmentation, Network
+from imgcls.training import loop
+from imgcls.training.optimiser import learning_rate
+from imgcls.training.team import Team
+from imgcls.trials import Trial
+
+NETWORK = Network(name="tiny", architecture=TINY, augmentation=Augmentation(flip=True, rotation=9))
+
+
+def start(folder, network=NETWORK, seconds=float("inf"), count=24, team=CPU, **fields):
+    task, batches = make_task(network, folder, count, team)
+    return loop.train(task, Trial("tiny", "t", asdict(setting(**fields))), batches, team, seconds)
+
+
+def finished(*arguments, **fields):
+    *_, (trial, _) = start(*arguments, **fields)
+    return trial
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "adamw", "sgd"])
+def test_learns(tmp_path, optimizer):
+    trial = finished(
+        tmp_path, optimizer=optimizer, lr=0.1 if optimizer == "sgd" else 3e-3, epochs=10
+    )
+    assert (trial.status, trial.val["accuracy"]) == ("complete", 1)
+
+
+def test_learns_in_bf16(tmp_path, monkeypatch):
+    monkeypatch.setattr(precision, "fast_dtype", lambda device: torch.bfloat16)
+    assert finished(tmp_path, epochs=10).val["accuracy"] == 1
+
+
+def test_resuming_gives_the_same_losses(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "MIN_SAVE_INTERVAL", 0)
+    interrupted, _ = next(start(tmp_path / "a", schedule="cosine"))
+    assert interrupted.epochs_run == 1
+    resumed, straight = (finished(tmp_path / name, schedule="cosine") for name in "ab")
+    assert resumed.history[0] == interrupted.history[0]
+    assert [e["val_loss"] for e in resumed.history] == [e["val_loss"] for e in straight.history]
+
+
+def test_a_trial_out_of_time_is_marked_and_keeps_its_best(tmp_path):
+    trial = finished(tmp_path, seconds=0.3, epochs=100_000, patience=100_000)
+    assert trial.status == "shortened"
+    assert trial.val["macro_f1"] == max(entry["val_macro_f1"] for entry in trial.history)
+    assert list(tmp_path.rglob("t.safetensors"))
+
+
+def test_stops_early(tmp_path):
+    assert finished(tmp_path, lr=1e-30, epochs=50, patience=3).epochs_run == 4
+
+
+def test_nan_fails_the_trial(tmp_path):
+    trial = finished(tmp_path, optimizer="sgd", lr=1e30)
+    assert trial.status == "failed" and "NaN" in trial.error
+
+
+@pytest.mark.parametrize("count", [9, 3])
+def test_one_image_left_over_does_not_break_batch_norm(tmp_path, count):
+    architecture = Architecture(size=16, layers=(FLATTEN, dense(8), BATCH_NORM))
+    network = Network(name="tiny", architecture=architecture)
+    assert finished(tmp_path, network, count=count).status == "complete"
+
+
+def test_plateau_matches_torch():
+    losses = [1.0, 0.9, 0.95, 0.96, 0.97, 0.98, 0.8, 0.9, 0.9, 0.9, 0.9, 0.9, 0.9]
+    optimiser = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1)
+    scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(optimiser, factor=0.5, patience=2)
+    for epoch, loss in enumerate(losses, start=1):
+        scheduler.step(loss)
+        assert learning_rate(setting(lr=1), 0, losses[:epoch]) == optimiser.param_groups[0]["lr"]
+
+
+def test_cosine_warms_up_and_ends_at_zero():
+    rates = [learning_rate(setting(lr=1, schedule="cosine"), p, []) for p in (0, 0.1, 0.55, 1)]
+    assert rates == pytest.approx([0.1, 1, 0.5, 0])
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+def test_a_model_trained_on_a_gpu_loads_on_a_cpu(tmp_path):
+    from helpers import learnable_pixels
+
+    from imgcls.models.forward import Weights
+
+    assert finished(tmp_path, team=Team(torch.device("cuda")), epochs=10).val["accuracy"] == 1
+    net = Weights(TINY, str(next(tmp_path.rglob("t.safetensors"))), 2).load()
+    pixels, labels = learnable_pixels(TINY, 7, first=1000)
+    assert net(torch.tensor(pixels)).argmax(1).tolist() == labels.tolist()
