@@ -25,6 +25,18 @@ class SequenceReader(nn.Module):
         return outputs[:, -1] if self.final_state else outputs
 
 
+class Dropout(nn.Dropout):
+    """On a CPU torch draws each element's chance in turn; cutting up 64-bit draws is far quicker."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        if not self.training or input.is_cuda or input.ndim < 4 or not 0 < self.p < 1:
+            return super().forward(input)
+        draws = torch.empty(input.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+        chances = draws.view(torch.int16).as_strided(input.shape, input.stride())
+        kept = (chances >= int(self.p * 2**16) - 2**15).to(input.dtype)
+        return input * kept.div_(1 - self.p)
+
+
 def build_layers(layers: Sequence[Layer], shape: Shape, rate: float) -> tuple[nn.Sequential, Shape]:
     """The modules, and the shape of one image's output given that of its input."""
     modules: list[nn.Module] = []
@@ -37,12 +49,14 @@ def build_layers(layers: Sequence[Layer], shape: Shape, rate: float) -> tuple[nn
                 side = shape[1] + 2 * padding - layer.kernel + 1
                 shape = (layer.width, side, side)
             case "pool":
-                modules += [nn.MaxPool2d(2)]
+                # Pooling before a ReLU gives the same result from a quarter of the values.
+                after_relu = bool(modules) and isinstance(modules[-1], nn.ReLU)
+                modules.insert(len(modules) - after_relu, nn.MaxPool2d(2))
                 shape = (shape[0], shape[1] // 2, shape[2] // 2)
             case "norm":
                 modules += [(nn.BatchNorm2d if len(shape) == 3 else nn.BatchNorm1d)(shape[0])]
             case "dropout":
-                modules += [nn.Dropout(rate if layer.rate is None else layer.rate)]
+                modules += [Dropout(rate if layer.rate is None else layer.rate)]
             case "average":
                 modules += [nn.AdaptiveAvgPool2d(1), nn.Flatten()]
                 shape = shape[:1]

@@ -24,6 +24,7 @@ from imgcls.trials import Trial
 
 RANDOM_TRIALS = 4  # Optuna's default of ten would leave most searches wholly random
 MAX_FAILURES_IN_A_ROW = 3
+PROPOSALS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +63,7 @@ class BudgetedSearch(OptunaSearch):
             slots,
         )
         self.given: set[str] = set()
+        self.earlier: set[str] = set()
         self.durations: list[float] = []
         self.failures = 0
 
@@ -74,18 +76,24 @@ class BudgetedSearch(OptunaSearch):
             or deadline - time.time() <= needed
         ):
             return self.FINISHED
-        proposal = super().suggest(trial_id) or {}
-        if self.queue:
-            trial = self.queue.pop(0)
-        else:
-            values = {n: _rounded(proposal[n]) for n in self.network.search}
-            trial = new_trial(self.network, asdict(replace(self.network.reference, **values)))
-        if trial.id in self.given:  # nothing new is left in a small space
+        if not (trial := self._untried(trial_id)):
             return self.FINISHED
         self.given.add(trial.id)
         rounds = max(1, math.ceil(owed / self.slots))
         name = f"{trial.candidate}-{trial.id}"
         return {"name": name, "trial": asdict(trial), "deadline": deadline, "rounds": rounds}
+
+    def _untried(self, trial_id: str) -> Trial | None:
+        """In a space of few choices Optuna repeats itself, and in the end has nothing new."""
+        for _ in range(PROPOSALS + len(self.earlier)):
+            proposal = super().suggest(trial_id) or {}
+            values = {name: _rounded(proposal[name]) for name in self.network.search}
+            params = asdict(replace(self.network.reference, **values))
+            trial = self.queue.pop(0) if self.queue else new_trial(self.network, params)
+            if trial.id not in self.given | self.earlier:
+                return trial
+            self._ot_study.tell(self._ot_trials.pop(trial_id), state=optuna.trial.TrialState.FAIL)
+        return None
 
     def note(self, trial: Trial) -> None:
         self.failures = self.failures + 1 if trial.status == "failed" else 0
@@ -114,8 +122,8 @@ def search_network(
 ) -> None:
     task, store = job.task, job.task.store
     slots = min(placement.concurrent, allowance.most)
-    seed = task.seed + len(store.read_all())  # a resumed search must not propose the same again
-    searcher = BudgetedSearch(task.network, queue, allowance, slots, seed)
+    searcher = BudgetedSearch(task.network, queue, allowance, slots, task.seed)
+    searcher.earlier = {trial.id for trial in store.read_all() if trial.status != "running"}
 
     def on_end(result: dict) -> None:
         trial = Trial(**result.get("record", result["trial"]))
