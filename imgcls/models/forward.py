@@ -75,17 +75,20 @@ class Pass:
         import torch
 
         from imgcls.data.augment import augment
-        from imgcls.models.model import run_net
+        from imgcls.models.model import batch_size_for, run_net
 
         keep_freed_memory()
         pixels = self.shard.read(self.rows)
         if self.augmentation:
             pixels = augment(torch.from_numpy(pixels), self.augmentation, self.seed).numpy()
-        started = time.perf_counter()
-        features, logits = run_net(net, pixels)
-        seconds = np.full(len(pixels), (time.perf_counter() - started) / len(pixels))
-        logits = np.ascontiguousarray(logits[:, : self.weights.classes])
-        arrays = {"features": np.ascontiguousarray(features), "logits": logits, "seconds": seconds}
+        size, batches = batch_size_for(pixels.shape[1], net.trunk.mean.device), []
+        for start in range(0, len(pixels), size):
+            started = time.perf_counter()
+            features, logits = run_net(net, pixels[start : start + size])
+            seconds = np.full(len(logits), (time.perf_counter() - started) / len(logits))
+            batches.append((features, logits[:, : self.weights.classes], seconds))
+        columns = map(np.concatenate, zip(*batches, strict=True))
+        arrays = dict(zip(("features", "logits", "seconds"), columns, strict=True))
         if self.cached_at:
             storage.write_bytes(self.cached_at, safetensors.numpy.save(arrays))
         return Outputs(self.rows, **arrays)

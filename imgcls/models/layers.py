@@ -26,7 +26,7 @@ class SequenceReader(nn.Module):
 
 
 class Dropout(nn.Dropout):
-    """On a CPU torch draws each element's chance in turn; cutting up 64-bit draws is far quicker."""
+    """On a CPU torch draws each element's chance in turn; cutting up 64-bit draws is quicker."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         if not self.training or input.is_cuda or input.ndim < 4 or not 0 < self.p < 1:

@@ -13,7 +13,7 @@ from imgcls.models.network import Net
 if TYPE_CHECKING:
     from imgcls.models.estimators import FittedEstimator
 
-CPU_BATCH_PIXELS = 16 * 224 * 224  # larger batches fall out of the processor's cache
+CPU_BATCH_PIXELS = 8 * 224 * 224  # larger batches fall out of the processor's cache
 GPU_BATCH_PIXELS = 256 * 224 * 224
 
 

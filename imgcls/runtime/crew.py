@@ -23,6 +23,9 @@ from imgcls.training.task import Task
 
 READY, CONTINUE, STOP, QUIT = "ready", "continue", "stop", "quit"
 CLOSE_SECONDS = 8
+# Train runs the loop in a thread, whose heap cannot keep tensors over 64 MB. Huge pages make them
+# cheap to fault in again, without the gigabytes that keeping them would cost.
+ALLOCATOR_ENVIRONMENT = {"THP_MEM_ALLOC_ENABLE": "1"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +111,7 @@ class Crew:
                     run_config=ray.train.RunConfig(
                         name=name,
                         storage_path=scratch,
+                        worker_runtime_env={"env_vars": ALLOCATOR_ENVIRONMENT},
                         # The trial retries, since it can plan again for the nodes that are left.
                         failure_config=FailureConfig(controller_failure_limit=0),
                     ),

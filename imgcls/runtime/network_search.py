@@ -31,6 +31,8 @@ PROPOSALS = 20
 class Allowance:
     deadline: Callable[[], float]
     """Asked again for each trial, since the time to keep for scoring is learnt on the way."""
+    grace: float = 0
+    """Seconds past the deadline in which one of the `least` may still start."""
     least: int
     """Settings to try even if that means shortening each."""
     most: int
@@ -69,7 +71,7 @@ class BudgetedSearch(OptunaSearch):
 
     def suggest(self, trial_id: str) -> Any:
         deadline, owed = self.allowance.deadline(), self.allowance.least - len(self.given)
-        needed = 0 if owed > 0 or not self.durations else statistics.median(self.durations)
+        needed = -self.allowance.grace if owed > 0 else statistics.median(self.durations or [0])
         if self.given and (
             len(self.given) >= self.allowance.most
             or self.failures >= MAX_FAILURES_IN_A_ROW

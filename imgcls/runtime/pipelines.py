@@ -118,10 +118,7 @@ def _read_shard(orders: pa.Table) -> Iterator[pa.Table]:
 
 
 def _forward(order: Pass) -> Outputs:
-    try:
-        return order.run(_loaded(order.weights))
-    finally:
-        release_freed_memory()
+    return order.run(_loaded(order.weights))
 
 
 @functools.lru_cache(maxsize=1)
@@ -130,5 +127,6 @@ def _loaded(weights: Weights) -> "Net":
 
     from imgcls.models.precision import best_device
 
+    release_freed_memory()  # what the last network needed
     torch.set_num_threads(1)
     return weights.load().to(best_device())

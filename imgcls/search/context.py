@@ -1,6 +1,7 @@
 """What every stage of a search works with."""
 
 import math
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,8 +25,14 @@ class Share:
     """One stage's part of the budget, as times on the clock."""
 
     deadline: float = math.inf
+    stretch: float = math.inf
+    """How far to run over rather than train on a sample, which costs much accuracy."""
     limit: float = math.inf
     """If even the least useful work would end after this, the stage is not run."""
+
+    def at_least(self, seconds: float) -> float:
+        """The deadline, put back if slow preparation has left less than `seconds`."""
+        return max(self.deadline, min(time.time() + seconds, self.limit))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,7 @@ from imgcls.study import Augmentation
 from imgcls.terminal import duration
 
 LEAST_PER_CLASS = 20
+AFTER_EMBEDDING_SECONDS = 10
 NEGLIGIBLE_SECONDS = 5  # beside what starting the stage has already cost
 
 
@@ -36,7 +37,8 @@ class Embeddings:
 
 
 def images_per_second(outputs: Outputs) -> float:
-    return pipelines.pass_slots() / float(np.median(outputs.seconds))
+    """From the quicker batches, since a process's first ones pay for warming up."""
+    return pipelines.pass_slots() / float(np.quantile(outputs.seconds, 0.3))
 
 
 def embed(context: Context, architecture: Architecture, share: Share) -> Embeddings:
@@ -66,7 +68,7 @@ def embed(context: Context, architecture: Architecture, share: Share) -> Embeddi
     )
     if len(needed) / speed > max(share.limit - time.time(), NEGLIGIBLE_SECONDS):
         raise OutOfTimeError(f"embedding needs {duration(len(split.photos) / speed)}")
-    seconds = max(share.deadline - time.time(), NEGLIGIBLE_SECONDS)
+    seconds = max(share.stretch - AFTER_EMBEDDING_SECONDS - time.time(), NEGLIGIBLE_SECONDS)
     affordable = np.clip(seconds * speed - len(needed), 0, len(optional))
     rest = np.union1d(needed, optional[: int(affordable)])
     outputs += pipelines.run_passes(_passes(context, weights, shards, rest), name, advance)

@@ -23,15 +23,13 @@ from imgcls.search.fits import Fit, Matrix, Scored
 from imgcls.study import Estimator
 
 FOLDS = 4
-SEARCH_SECONDS = 9
-FINISH_SECONDS = 4
+SEARCH_SECONDS = 10
+FINISH_SECONDS = 3
 
 
 def run_heads(context: Context, candidate: Estimator, share: Share) -> None:
     split, store = context.split, context.trials(candidate.name)
-    embeddings = embed(
-        context, candidate.features, replace(share, deadline=share.deadline - SEARCH_SECONDS)
-    )
+    embeddings = embed(context, candidate.features, share)
     rows = embeddings.train_rows
     train, val, test = (embeddings.of(r) for r in (rows, split.rows("val"), split.rows("test")))
     projection = Projection.fit(train, each_feature=True)
@@ -59,7 +57,7 @@ def run_heads(context: Context, candidate: Estimator, share: Share) -> None:
         results[fit.id] = scored
 
     context.terminal.doing(f"Searching heads for {candidate.name}")
-    deadline = share.deadline - FINISH_SECONDS
+    deadline = share.at_least(SEARCH_SECONDS) - FINISH_SECONDS
     search_estimators(fits, {"": matrix}, deadline, context.options.seed, on_scored)
     fitted = [results[fit.id] for fit in fits if fit.id in results and results[fit.id].head]
     if not fitted:

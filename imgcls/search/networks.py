@@ -33,8 +33,10 @@ MOST_TRIALS = 12
 UNBOUNDED_TRIALS = 4
 MAX_VIEWS = 8
 VIEWS_BUDGET_SHARE = 0.08
-HEAD_SEARCH_SECONDS = 15
-FINISH_SECONDS = 5
+HEAD_SEARCH_SECONDS = 20
+FINISH_SECONDS = 4
+GRACE_SECONDS = 20
+BUDGET_SLACK = 0.02
 FEATURE_SAMPLE = 64
 RESIDENT_BYTES = 2 * 2**30
 SEARCH_SHARE = 0.5  # of a stage that ends with a run across the cluster
@@ -57,7 +59,7 @@ def run_network(context: Context, network: Network, approach: Approach, share: S
 
 def _run_frozen(context: Context, network: Network, approach: Approach, share: Share) -> None:
     split, ready_by = context.split, share.deadline - HEAD_SEARCH_SECONDS
-    plain = embed(context, network.architecture, replace(share, deadline=ready_by))
+    plain = embed(context, network.architecture, share)
     views = [plain.of(plain.train_rows)]
     if network.augmentation:
         # Set by the whole budget where it can be, so that a second run wants the same views.
@@ -69,7 +71,8 @@ def _run_frozen(context: Context, network: Network, approach: Approach, share: S
     task = replace(_task(context, network, plain.train_rows), embedding_width=val.shape[1])
     job = Job(task=task, embeddings=cluster.share((np.stack(views), val)))
     approach = replace(approach, is_reference=approach.is_reference and not plain.note)
-    trial = _search(context, job, approach, lambda: share.deadline - FINISH_SECONDS / 2)
+    deadline = share.at_least(HEAD_SEARCH_SECONDS) - FINISH_SECONDS / 2
+    trial = _search(context, job, approach, lambda: deadline, share)
 
     net = Net(network.architecture, context.classes)
     net.trunk.load_pretrained(plain.weights.location)
@@ -109,7 +112,7 @@ def _run_on_pixels(context: Context, network: Network, approach: Approach, share
         )
         return share.deadline - FINISH_SECONDS - (len(scored_rows) / speed if speed else 0)
 
-    trial = _search(context, job, approach, deadline)
+    trial = _search(context, job, approach, deadline, share)
     del job  # frees the object store
 
     weights = Weights(architecture, task.store.weights(trial.id), context.classes)
@@ -140,7 +143,9 @@ def _task(context: Context, network: Network, train_rows: np.ndarray) -> Task:
     )
 
 
-def _search(context: Context, job: Job, approach: Approach, deadline: Callable[[], float]) -> Trial:
+def _search(
+    context: Context, job: Job, approach: Approach, deadline: Callable[[], float], share: Share
+) -> Trial:
     options, network, store = context.options, job.task.network, job.task.store
     log = TensorBoardLog(context.run, network.name)
 
@@ -171,12 +176,16 @@ def _search(context: Context, job: Job, approach: Approach, deadline: Callable[[
     spans = not (options.workers or network.is_frozen)
     spans = spans and final_placement(cluster.nodes(), batch_size).workers > 1
     search_until = time.time() + (deadline() - time.time()) * (SEARCH_SHARE if spans else 1)
+    # Later stages lend what the least number of trials needs; the budget itself lends little.
+    grace = (share.limit - share.deadline) / 2 if share.deadline < math.inf else 0
+    grace = min(grace, GRACE_SECONDS) + BUDGET_SLACK * min(options.budget_seconds(), 300)
 
     context.terminal.doing(f"Training {network.name}")
     with log:
         if most > done and not any(trial.role == "final" for trial in earlier):
             allowance = Allowance(
                 deadline=lambda: min(deadline(), search_until),
+                grace=grace,
                 least=min(most, approach.least_trials) - done,
                 most=most - done,
             )

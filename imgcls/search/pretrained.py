@@ -20,7 +20,7 @@ from imgcls.study import Augmentation, Estimator, Network, Range, Setting
 from imgcls.terminal import duration
 
 PROBE, FINETUNE = "-probe", "-finetune"
-HEAD_GRID: dict[str, Sequence[Any]] = {"head": ("linear", "mlp"), "C": (10, 3, 30, 1, 100)}
+HEAD_GRID: dict[str, Sequence[Any]] = {"head": ("linear", "mlp"), "C": (10, 3, 1, 30, 0.3, 100)}
 ESTIMATOR_GRIDS: dict[str, dict[str, Sequence[Any]]] = {
     "knn": {"k": (1, 3, 5, 9, 15, 25)},
     "svm": {"kernel": ("linear", "rbf"), "C": (1, 10)},
@@ -64,13 +64,34 @@ def named_rung(name: str, file: str | None) -> Rung:
     return Rung(name, Backbone(name, "mean_max", file), (size,))
 
 
-def run_probe(context: Context, rung: Rung, share: Share) -> None:
+def probe_needs(context: Context, rung: Rung) -> float:
+    return min(_embedding_seconds(context, rung).values())
+
+
+def finetune_needs(context: Context) -> float:
+    probes = [entry for entry in context.board.ranked() if entry["name"].endswith(PROBE)]
+    images = LEAST_EPOCHS * _epoch_cost(context, DEPTHS[-1]) + len(context.split.rows("test"))
+    return FINETUNE_OVERHEAD + min((images / p["images_per_second"] for p in probes), default=0)
+
+
+def _embedding_seconds(context: Context, rung: Rung) -> dict[int, float]:
+    """At each size, going by the first rung's measured speed."""
     sizes = (context.options.image_size,) if context.options.image_size else rung.sizes
-    first = context.board.entries.get(LADDER[0].name + PROBE, {})
-    if rung.cost and first.get("val"):
-        _stop_if_perfect(context)
+    first, each = context.board.entries.get(LADDER[0].name + PROBE, {}), 0.0
+    if first.get("val"):
         each = rung.cost / first["images_per_second"] / first["params"]["image_size"] ** 2
-        seconds = {size: each * size**2 * len(context.split.photos) for size in sizes}
+    return {size: each * size**2 * len(context.split.photos) for size in sizes}
+
+
+def _epoch_cost(context: Context, depth: float) -> float:
+    """In forward passes. A backward pass costs about two, for the blocks that train."""
+    return len(context.split.rows("train")) * (1.2 + 2.5 * depth) + len(context.split.rows("val"))
+
+
+def run_probe(context: Context, rung: Rung, share: Share) -> None:
+    sizes = tuple(seconds := _embedding_seconds(context, rung))
+    if any(seconds.values()):
+        _stop_if_perfect(context)
         # Judged by the whole budget where it can be, so that a second run picks the same size.
         allowed = rung.budget_share * context.options.budget_seconds()
         allowed = min(allowed, share.deadline - time.time() - SEARCH_SECONDS)
@@ -96,12 +117,11 @@ def run_finetune(context: Context, rungs: Sequence[Rung], share: Share) -> None:
     """Start from the best probe that there is time to train, as deep as the time allows."""
     probes = _probes(context)
     _stop_if_perfect(context)
-    train, val, test = (len(context.split.rows(name)) for name in ("train", "val", "test"))
+    train, test = (len(context.split.rows(name)) for name in ("train", "test"))
     for probe in probes:
         speed = probe["images_per_second"]
         images = (share.deadline - time.time() - FINETUNE_OVERHEAD) * speed - test
-        # A backward pass costs about two forward passes, for the blocks that train.
-        epochs = {depth: images / (train * (1.2 + 2.5 * depth) + val) for depth in DEPTHS}
+        epochs = {depth: images / _epoch_cost(context, depth) for depth in DEPTHS}
         if epochs[DEPTHS[-1]] >= LEAST_EPOCHS:
             break
     else:
@@ -109,7 +129,7 @@ def run_finetune(context: Context, rungs: Sequence[Rung], share: Share) -> None:
     depth = next((depth for depth in DEPTHS if epochs[depth] >= GOOD_EPOCHS), DEPTHS[-1])
     architecture = _architecture(context, probe, rungs)
     model = load_model(context.run.model(probe["name"]))
-    lr = 1e-4 if hasattr(model.net.trunk.body, "patch_embed") else 5e-4
+    lr = 5e-5 if hasattr(model.net.trunk.body, "patch_embed") else 1e-4
     network = Network(
         name=probe["name"].removesuffix(PROBE) + FINETUNE,
         architecture=architecture,

@@ -31,10 +31,12 @@ class Stage:
     weight: float = 1
     declared: bool = True
     """Asked for by the study or the user, and so served before the general candidates."""
+    needs: Callable[[Context], float] = lambda context: 0
+    """The fewest seconds in which it could be of use, as far as is known yet."""
 
 
 def plan_stages(study: Study, options: Options) -> list[Stage]:
-    """Cheap ones first: they give a model early, and pass on the time that they do not use."""
+    """Cheap ones first, for an early model and to pass time on; dear general ones last."""
     candidates, rungs, families = _choose(study, options)
     asked = bool(options.model_names()) and rungs != list(LADDER)
     probes = [
@@ -43,6 +45,7 @@ def plan_stages(study: Study, options: Options) -> list[Stage]:
             partial(pretrained.run_probe, rung=rung),
             1 + bool(rung.cost),
             asked,
+            partial(pretrained.probe_needs, rung=rung),
         )
         for rung in rungs
     ]
@@ -58,15 +61,21 @@ def plan_stages(study: Study, options: Options) -> list[Stage]:
                 len(estimators),
             )
         )
+    stages += [_network_stage(network, options) for network in networks if not network.is_frozen]
     stages += probes[1:]
     if families:
         stages.append(
             Stage(families, partial(pretrained.run_estimators, families=families, rungs=rungs))
         )
-    stages += [_network_stage(network, options) for network in networks if not network.is_frozen]
     if rungs:
         stages.append(
-            Stage([FINETUNE[1:]], partial(pretrained.run_finetune, rungs=rungs), 1, False)
+            Stage(
+                [FINETUNE[1:]],
+                partial(pretrained.run_finetune, rungs=rungs),
+                1,
+                False,
+                pretrained.finetune_needs,
+            )
         )
     return stages
 
@@ -75,7 +84,7 @@ def run_stages(context: Context, stages: Sequence[Stage], deadline: float) -> No
     pending = [stage for stage in stages if not _is_done(context, stage)]
     for position, stage in enumerate(pending):
         try:
-            share = _share(stage, pending[position + 1 :], deadline, bool(context.board.ranked()))
+            share = _share(context, stage, pending[position + 1 :], deadline)
             stage.run(context, share=share)
         except OutOfTimeError as reason:
             _mark(context, stage, "not run", str(reason))
@@ -86,22 +95,25 @@ def run_stages(context: Context, stages: Sequence[Stage], deadline: float) -> No
             _mark(context, stage, "failed", describe(error))
 
 
-def _share(stage: Stage, later: Sequence[Stage], deadline: float, has_model: bool) -> Share:
+def _share(context: Context, stage: Stage, later: Sequence[Stage], deadline: float) -> Share:
     now = time.time()
     left = deadline - now
-    owed = LEAST_SECONDS * sum(other.declared for other in later)
+    weights = stage.weight + sum(other.weight for other in later)
+    # No time is kept for a stage that its share would be too short for.
+    later = [other for other in later if other.needs(context) <= left * other.weight / weights]
     seconds = left * stage.weight / (stage.weight + sum(other.weight for other in later))
+    owed = LEAST_SECONDS * sum(other.declared for other in later)
     if stage.declared:
-        seconds, limit = max(seconds, min(LEAST_SECONDS, left)), deadline
+        seconds = max(seconds, min(LEAST_SECONDS, left))
     else:
         # With only general candidates to come, each takes what it needs and passes on the rest.
         seconds = min(max(seconds, LEAST_SECONDS), left - owed) if owed else left
-        limit = now + max(seconds, (left - owed) / 2)
-    if not has_model and (stage.declared or not owed):
-        return Share(now + seconds)  # however short the budget, a run ends with a model
+    stretch = now + max(seconds, (left - owed) / 2)
+    if not context.board.ranked() and (stage.declared or not owed):
+        return Share(now + seconds, stretch)  # however short the budget, a run ends with a model
     if seconds < 0.7 * LEAST_SECONDS:
         raise OutOfTimeError("the budget had no time left for it")
-    return Share(now + seconds, limit)
+    return Share(now + seconds, stretch, deadline if stage.declared else stretch)
 
 
 def _is_done(context: Context, stage: Stage) -> bool:

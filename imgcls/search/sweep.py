@@ -47,7 +47,7 @@ def run_sweep(context: Context, candidates: Sequence[Estimator], share: Share) -
         if key not in features:
             wants_pca = any(any(c.components) for c in candidates if _source(c) == key)
             features[key] = _features(
-                context, candidate, wants_pca, replace(share, deadline=deadline)
+                context, candidate, wants_pca, replace(share, stretch=deadline)
             )
             matrices[key] = _matrix(context, features[key], features[key].projection.sliced(None))
             if wants_pca:
