@@ -29,12 +29,15 @@ def searched_values(trials: Sequence[Trial]) -> bytes | None:
         values: list[Any] = [trial.params.get(name) for trial in trials]
         if is_continuous := all(isinstance(value, float) for value in values):
             places = np.log10(np.maximum(values, 1e-9)) if name in LOG_SCALED else np.array(values)
+            axes.locator_params(axis="x", nbins=4)
         else:
             choices = sorted(set(values), key=lambda value: (value is None, value))
             places = np.array([choices.index(value) for value in values])
             ticks = range(0, len(choices), 1 + len(choices) // 9)
             axes.set_xticks(ticks, [str(choices[t] or "none") for t in ticks], fontsize=7)
-            axes.plot([scores[places == place].max() for place in range(len(choices))], color=BLUE)
+            best = [scores[places == place].max() for place in range(len(choices))]
+            axes.plot(best, "o" if isinstance(choices[0], str) else ".-", color=BLUE)
+            axes.margins(x=0.15)
         axes.plot(
             places,
             scores,

@@ -3,6 +3,8 @@
 import datetime
 import os
 import socket
+import tempfile
+import uuid
 
 import psutil
 import ray
@@ -74,16 +76,19 @@ def _join_process_group(team: Team) -> None:
         if any(entry.address == address for entry in entries):
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
             os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
-    listener = socket.create_server((address, 0)) if team.is_leader else None
-    host, port = broadcast_from_rank_zero(listener.getsockname() if listener else None)
-    store = dist.TCPStore(
-        host,
-        port,
-        team.size,
-        team.is_leader,
-        master_listen_fd=listener.detach() if listener else None,
-    )
+    store = _meeting_point(team, address)
     backend = "nccl" if team.device.type == "cuda" else "gloo"
     dist.init_process_group(
         backend, store=store, rank=team.rank, world_size=team.size, timeout=COLLECTIVE_TIMEOUT
     )
+
+
+def _meeting_point(team: Team, address: str) -> dist.Store:
+    """On one node a file, since torch's TCP store looks its peers up in DNS."""
+    if ray.train.get_context().get_local_world_size() == team.size:
+        path = os.path.join(tempfile.gettempdir(), f"imgcls-team-{uuid.uuid4().hex}")
+        return dist.FileStore(broadcast_from_rank_zero(path), team.size)
+    listener = socket.create_server((address, 0)) if team.is_leader else None
+    host, port = broadcast_from_rank_zero(listener.getsockname() if listener else None)
+    descriptor = listener.detach() if listener else None
+    return dist.TCPStore(host, port, team.size, team.is_leader, master_listen_fd=descriptor)

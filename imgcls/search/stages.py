@@ -1,5 +1,6 @@
 """Which candidates run, in what order, and with what share of the budget."""
 
+import errno
 import time
 import traceback
 from collections.abc import Callable, Sequence
@@ -91,7 +92,7 @@ def run_stages(context: Context, stages: Sequence[Stage], deadline: float) -> No
         except Exception as error:
             traceback.print_exc()
             if DISK_FULL in str(error):  # every other candidate would fail too
-                raise
+                raise OSError(errno.ENOSPC, DISK_FULL) from error
             _mark(context, stage, "failed", describe(error))
 
 

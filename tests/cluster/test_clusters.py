@@ -1,16 +1,16 @@
 """Jobs on clusters of several shapes, all on this machine."""
 
 import contextlib
+import json
 import os
 import re
 import shutil
 import subprocess
-import sys
 
 import pytest
 from helpers import ROOT, command, make_folders, read_csv, run
 
-from imgcls.runtime.private import private_start
+from imgcls.runtime.private import LOOPBACK_ONLY, private_start
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="making namespaces needs root")
@@ -48,23 +48,42 @@ def test_the_gpu_plan_on_logical_gpus(tmp_path, arguments):
 
 
 def test_an_autoscaling_cluster_with_no_workers_is_scaled_up(tmp_path, arguments):
-    with private_start():
-        from ray.cluster_utils import AutoscalingCluster
+    """Ray's own autoscaler, with its provider that starts nodes as local processes."""
+    from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID as head_id
 
-        worker = {"resources": {"CPU": 2}, "node_config": {}, "min_workers": 0, "max_workers": 1}
-        cluster = AutoscalingCluster({"CPU": 0}, {"worker": worker}, autoscaler_v2=True)
-        # It runs `ray start` in a new process, which must be the private one too.
-        (tmp_path / "ray").write_text(
-            f'#!/bin/sh\nexec {sys.executable} -m imgcls.runtime.private "$@"\n'
-        )
-        (tmp_path / "ray").chmod(0o755)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-            try:
-                cluster.start()
-                run(*arguments, "--trials", 1, "--address", "auto", program=JOB)
-            finally:
-                cluster.shutdown()
+    config = {
+        "cluster_name": "test",
+        "max_workers": 1,
+        "provider": {"type": "fake_multinode", "launch_multiple": True, "head_node_id": head_id}
+        | dict.fromkeys(
+            ("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"), True
+        ),
+        "head_node_type": "ray.head.default",
+        "available_node_types": {
+            "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+            "worker": {
+                "resources": {"CPU": 2},
+                "node_config": {},
+                "min_workers": 0,
+                "max_workers": 1,
+            },
+        },
+        "auth": {},
+    }
+    (tmp_path / "cluster.json").write_text(json.dumps(config))
+    env = os.environ | {
+        "RAY_FAKE_CLUSTER": "1",
+        "RAY_enable_autoscaler_v2": "1",
+        "RAY_AUTH_TOKEN": "a" * 64,
+    }
+    ids = dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), head_id)
+    start = ["start", "--head", "--num-cpus=0", f"--autoscaling-config={tmp_path}/cluster.json"]
+    ray = ["-m", "imgcls.runtime.private"]
+    try:
+        subprocess.run(command(*start, program=ray), env=env | ids, check=True)
+        run(*arguments, "--trials", 1, "--address", "auto", program=JOB, env=env | LOOPBACK_ONLY)
+    finally:
+        run("stop", "--force", program=ray)
     assert read_csv(tmp_path / "r" / "trials.csv")[0]["status"] == "complete"
 
 

@@ -54,7 +54,7 @@ def is_running(process):
 
 
 def test_a_killed_worker_continues_from_its_checkpoint(tmp_path, arguments):
-    job = psutil.Popen(command(*arguments, "--workers", 2, "--trials", 1, program=JOB))
+    job = psutil.Popen(command(*arguments[:-1], 1, "--workers", 2, program=JOB))
     (before,) = wait_until(lambda: trials(tmp_path))
     next(
         p for p in job.children(recursive=True) if "RayTrainWorker" in " ".join(p.cmdline())
@@ -63,7 +63,7 @@ def test_a_killed_worker_continues_from_its_checkpoint(tmp_path, arguments):
     (after,) = trials(tmp_path)
     assert (after.status, after.restarts) == ("complete", 1)
     assert after.history[: len(before.history)] == before.history
-    assert [entry["epoch"] for entry in after.history] == list(range(1, 41))
+    assert [entry["epoch"] for entry in after.history] == list(range(1, 26))
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

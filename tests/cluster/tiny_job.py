@@ -7,7 +7,7 @@ from imgcls.study import Network, Range, Setting, Study
 NETWORK = Network(
     name="tiny",
     architecture=Architecture(size=32, layers=(conv(8), MAX_POOL, FLATTEN, dense(256))),
-    reference=Setting(epochs=40, patience=1000),
+    reference=Setting(epochs=25, patience=1000),
     search={"lr": Range(1e-4, 1e-2, log=True)},
 )
 
