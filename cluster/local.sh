@@ -9,7 +9,7 @@ start)
     [[ -x .venv/bin/imgcls ]] || make install
     export PATH="$PWD/.venv/bin:$PATH"
     export IMGCLS_RESULTS="${IMGCLS_RESULTS:-$PWD/results}"
-    [[ -n "${RAY_AUTH_TOKEN:-}" ]] || ray get-auth-token --generate >/dev/null
+    [[ -n "${RAY_AUTH_TOKEN:-}" ]] || ray get-auth-token --generate >/dev/null 2>&1
     python -m imgcls.runtime.private start --head --node-ip-address 127.0.0.1 \
         --disable-usage-stats "${@:2}" >/dev/null
     echo "Dashboard: http://127.0.0.1:8265 (its token: ray get-auth-token)"

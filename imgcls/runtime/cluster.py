@@ -54,7 +54,12 @@ def _join(address: str) -> ray._private.worker.BaseContext:
     job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env") or {}
     package = {} if "py_modules" in job else {"py_modules": [str(Path(__file__).parents[1])]}
     try:
-        return ray.init(address, log_to_driver=False, runtime_env=package)
+        found = ray._private.services.get_ray_address_from_environment(address, None)
+        host, _, port = (found if address == "auto" else address).rpartition(":")
+        if "127.0.0.1" not in host:
+            return ray.init(address, log_to_driver=False, runtime_env=package)
+        with private_start():
+            return ray.init(f"127.0.0.1:{port}", log_to_driver=False, runtime_env=package)
     except ConnectionError as error:
         raise ImgclsError(f"No Ray cluster answers at {address} ({describe(error)}).") from None
 

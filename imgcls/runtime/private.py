@@ -56,8 +56,20 @@ def _dashboard_environment() -> dict[str, str]:
     return kept | {"HOME": str(home), "USERPROFILE": str(home)}
 
 
-if __name__ == "__main__":
+def _ray_command() -> None:
     with private_start(loopback="--node-ip-address" not in sys.argv or "127.0.0.1" in sys.argv):
+        from ray._private import utils
         from ray.scripts.scripts import main
 
-        sys.exit(main())
+        record = utils.write_ray_address
+
+        def record_for_other_shells(address: str, folder: str | None = None) -> None:
+            """Their Ray would swap a plain 127.0.0.1 for the LAN address, where nothing listens."""
+            record(address.replace("127.0.0.1", "[::ffff:127.0.0.1]"), folder)
+
+        with patch.object(utils, "write_ray_address", record_for_other_shells):
+            main()
+
+
+if __name__ == "__main__":
+    _ray_command()

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 from helpers import ROOT, command, make_folders, read_csv, run
 
-from imgcls.runtime.private import LOOPBACK_ONLY, private_start
+from imgcls.runtime.private import private_start
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="making namespaces needs root")
@@ -81,7 +81,7 @@ def test_an_autoscaling_cluster_with_no_workers_is_scaled_up(tmp_path, arguments
     ray = ["-m", "imgcls.runtime.private"]
     try:
         subprocess.run(command(*start, program=ray), env=env | ids, check=True)
-        run(*arguments, "--trials", 1, "--address", "auto", program=JOB, env=env | LOOPBACK_ONLY)
+        run(*arguments, "--trials", 1, "--address", "auto", program=JOB, env=env)
     finally:
         run("stop", "--force", program=ray)
     assert read_csv(tmp_path / "r" / "trials.csv")[0]["status"] == "complete"
