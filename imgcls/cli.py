@@ -43,18 +43,27 @@ def audit(data: str, /, *, json: bool = False) -> None:
     """
     from imgcls.data.audit import audit
     from imgcls.data.manifest import read_manifest
+    from imgcls.data.split import Shares, check_classes, make_split
     from imgcls.report.text import describe_audit
     from imgcls.terminal import Terminal
 
     with Terminal(sys.stderr).live() as progress:
         manifest = read_manifest(data)
+        check_classes(entry.label for entry in manifest.entries)
         advance = progress.counting("Checking photos", len(manifest.entries))
-        result = audit(manifest, default_cache(), advance).to_json()
+        checked = audit(manifest, default_cache(), advance)
+    result = checked.to_json()
     print(
         json_format.dumps(result, indent=1)
         if json
         else "\n".join(describe_audit(result, full=True))
     )
+    try:
+        notes = make_split(checked.photos, Shares(), groups=None, seed=0).notes
+    except imgcls.ImgclsError as error:
+        notes = [f"A search would stop here: {error}"]
+    for note in notes:
+        progress.say(note)
 
 
 @app.command

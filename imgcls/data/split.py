@@ -1,7 +1,7 @@
 """Stratified, seeded splits that keep groups and copies together."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -43,12 +43,17 @@ class Split:
         return np.flatnonzero([photo.split == split for photo in self.photos])
 
 
-def make_split(photos: Sequence[Photo], shares: Shares, groups: str | None, seed: int) -> Split:
-    classes = sorted({photo.label for photo in photos})
+def check_classes(labels: Iterable[str]) -> list[str]:
+    classes = sorted(set(labels))
     if len(classes) < 2:
         raise ImgclsError(
             f"Only one class was found ({classes[0]}); a classifier needs two or more."
         )
+    return classes
+
+
+def make_split(photos: Sequence[Photo], shares: Shares, groups: str | None, seed: int) -> Split:
+    classes = check_classes(photo.label for photo in photos)
     photos, dropped = _drop_leaked_copies(sorted(photos, key=lambda p: (p.digest, p.path)))
     grouping = find_groups(photos, groups)
     photos = [replace(p, group=name) for p, name in zip(photos, grouping.names, strict=True)]

@@ -21,7 +21,7 @@ class EstimatorTrial(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         fit, scored = self.shared["fits"][self.config["name"]], None
-        if fit.essential or time.time() < self.shared["deadline"]:
+        if time.time() < fit.start_by:
             scored = run_fit(fit, ray.get(self.shared["matrices"][fit.matrix]), self.shared["seed"])
         return {"scored": scored, "done": True}
 
@@ -29,16 +29,15 @@ class EstimatorTrial(tune.Trainable):
 def search_estimators(
     fits: Sequence[Fit],
     matrices: Mapping[str, Matrix],
-    deadline: float,
     seed: int,
     on_scored: Callable[[Fit, Scored], None],
 ) -> None:
-    """Runs the fits in order. Those that cannot start before the deadline are left out."""
+    """Runs the fits in order. Those that cannot start in time are left out."""
     if not fits:
         return
     named = {f"{fit.candidate.name}-{fit.id}": fit for fit in fits}
     references = {name: ray.put(matrix) for name, matrix in matrices.items()}
-    shared = {"fits": named, "matrices": references, "deadline": deadline, "seed": seed}
+    shared = {"fits": named, "matrices": references, "seed": seed}
 
     def on_end(result: dict) -> None:
         fit = named[result["name"]]

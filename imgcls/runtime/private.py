@@ -8,7 +8,6 @@ import contextlib
 import os
 import site
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -38,15 +37,17 @@ def private_start(loopback: bool = True) -> Iterator[None]:
 
         def start(command: list[str], process_type: str, *args: Any, **options: Any) -> Any:
             if process_type == ray_constants.PROCESS_TYPE_DASHBOARD:
-                options["env_updates"] = _dashboard_environment()
+                options["env_updates"] = _dashboard_environment(command)
             return start_process(command, process_type, *args, **options)
 
         with patch.object(services, "start_ray_process", start):
             yield
 
 
-def _dashboard_environment() -> dict[str, str]:
-    home = Path(tempfile.mkdtemp(prefix="imgcls-dashboard-"))
+def _dashboard_environment(command: list[str]) -> dict[str, str]:
+    session = next(part.partition("=")[2] for part in command if part.startswith("--session-dir="))
+    home = Path(session, "dashboard-home")
+    home.mkdir(exist_ok=True)
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     real = {
         "RAY_AUTH_TOKEN_PATH": str(Path.home() / ".ray" / "auth_token"),

@@ -35,8 +35,8 @@ class Fit:
     matrix: str
     components: int | None
     grid: dict[str, Any]
-    essential: bool = False
-    """Runs even past the deadline, so that each candidate has a result."""
+    start_by: float
+    """The time after which it is left out."""
 
     @property
     def id(self) -> str:

@@ -47,8 +47,16 @@ def run_heads(context: Context, candidate: Estimator, share: Share) -> None:
     ]
     # An MLP costs many linear fits and rarely wins, so only its first penalty is tried.
     points = [p for p in points if p["head"] == "linear" or p["C"] == candidate.grid["C"][0]]
+    deadline = share.at_least(SEARCH_SECONDS) - FINISH_SECONDS
     fits = [
-        Fit(candidate, "", None, {k: [v] for k, v in p.items()}, p is points[0]) for p in points
+        Fit(
+            candidate,
+            "",
+            None,
+            {k: [v] for k, v in p.items()},
+            math.inf if p is points[0] else deadline,
+        )
+        for p in points
     ]
     results: dict[str, Scored] = {}
 
@@ -57,8 +65,7 @@ def run_heads(context: Context, candidate: Estimator, share: Share) -> None:
         results[fit.id] = scored
 
     context.terminal.doing(f"Searching heads for {candidate.name}")
-    deadline = share.at_least(SEARCH_SECONDS) - FINISH_SECONDS
-    search_estimators(fits, {"": matrix}, deadline, context.options.seed, on_scored)
+    search_estimators(fits, {"": matrix}, context.options.seed, on_scored)
     fitted = [results[fit.id] for fit in fits if fit.id in results and results[fit.id].head]
     if not fitted:
         raise ImgclsError(f"every trial failed: {store.read_all()[-1].error}")

@@ -2,6 +2,7 @@
 
 import math
 import time
+import timeit
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 
@@ -14,17 +15,18 @@ from imgcls.data.shards import select
 from imgcls.errors import ImgclsError
 from imgcls.models.backbones import fetch_weights
 from imgcls.models.forward import Outputs, Pass, Weights
-from imgcls.models.model import Model
+from imgcls.models.model import Model, batch_size_for, run_net
 from imgcls.models.network import Net
 from imgcls.report.tensorboard import TensorBoardLog
 from imgcls.runtime import cluster, pipelines
 from imgcls.runtime.crew import Job
 from imgcls.runtime.network_search import Allowance, new_trial, search_network
-from imgcls.search.context import Context, Share
+from imgcls.search.context import Context, OutOfTimeError, Share
 from imgcls.search.embeddings import embed, embed_views, images_per_second
 from imgcls.search.finish import Evidence, evidence_from_features, finish, new_card
 from imgcls.search.placement import final_placement, search_placement
 from imgcls.study import Network
+from imgcls.terminal import duration
 from imgcls.training.task import Task
 from imgcls.trials import VAL_LOGITS, Trial, best_trial
 
@@ -34,6 +36,7 @@ UNBOUNDED_TRIALS = 4
 MAX_VIEWS = 8
 VIEWS_BUDGET_SHARE = 0.08
 HEAD_SEARCH_SECONDS = 20
+START_SECONDS = 12
 FINISH_SECONDS = 4
 GRACE_SECONDS = 20
 BUDGET_SLACK = 0.02
@@ -86,6 +89,13 @@ def _run_on_pixels(context: Context, network: Network, approach: Approach, share
     split, architecture = context.split, network.architecture
     net = Net(architecture, context.classes)  # first, so that an impossible size fails at once
     train, val, test = (split.rows(name) for name in ("train", "val", "test"))
+    has_gpus = any(node.gpus for node in cluster.nodes())
+    expected_speed = approach.images_per_second or (None if has_gpus else _speed_here(net))
+    least = (len(val) + len(test)) / expected_speed if expected_speed else 0
+    if time.time() + START_SECONDS + least > share.limit:
+        raise OutOfTimeError(
+            f"starting and scoring it would take {duration(START_SECONDS + least)}"
+        )
     task = replace(
         _task(context, network, train),
         pretrained=fetch_weights(architecture, context.cache) if architecture.backbone else None,
@@ -93,7 +103,6 @@ def _run_on_pixels(context: Context, network: Network, approach: Approach, share
     )
     shards = context.shards(architecture.preprocessing)
     context.terminal.doing(f"Starting {network.name}")
-    has_gpus = any(node.gpus for node in cluster.nodes())
     job = Job(
         task=task,
         datasets={
@@ -107,9 +116,7 @@ def _run_on_pixels(context: Context, network: Network, approach: Approach, share
 
     def deadline() -> float:
         passes = [e["val_seconds"] for t in task.store.read_all() for e in t.history]
-        speed = (
-            len(task.val_labels) / max(min(passes), 1e-3) if passes else approach.images_per_second
-        )
+        speed = len(task.val_labels) / max(min(passes), 1e-3) if passes else expected_speed
         return share.deadline - FINISH_SECONDS - (len(scored_rows) / speed if speed else 0)
 
     trial = _search(context, job, approach, deadline, share)
@@ -129,6 +136,14 @@ def _run_on_pixels(context: Context, network: Network, approach: Approach, share
         images_per_second=images_per_second(outputs),
     )
     finish(context, Model(new_card(context, network.name, architecture), net), trial, evidence)
+
+
+def _speed_here(net: Net) -> float:
+    """Images a second on the driver's cores, which stand in for a worker's."""
+    architecture = net.trunk.architecture
+    count = batch_size_for(architecture.size, torch.device("cpu")) // 2 + 1
+    pixels = np.zeros((count, *architecture.preprocessing.shape), np.uint8)
+    return count / min(timeit.repeat(lambda: run_net(net, pixels), number=1, repeat=3))
 
 
 def _task(context: Context, network: Network, train_rows: np.ndarray) -> Task:

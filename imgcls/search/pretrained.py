@@ -93,7 +93,7 @@ def run_probe(context: Context, rung: Rung, share: Share) -> None:
     if any(seconds.values()):
         _stop_if_perfect(context)
         # Judged by the whole budget where it can be, so that a second run picks the same size.
-        allowed = rung.budget_share * context.options.budget_seconds()
+        allowed = rung.budget_share * _or_an_hour(context.options.budget_seconds())
         allowed = min(allowed, share.deadline - time.time() - SEARCH_SECONDS)
         if not (sizes := tuple(size for size in sizes if seconds[size] <= allowed)):
             raise OutOfTimeError(f"embedding needs about {duration(min(seconds.values()))}")
@@ -120,7 +120,7 @@ def run_finetune(context: Context, rungs: Sequence[Rung], share: Share) -> None:
     train, test = (len(context.split.rows(name)) for name in ("train", "test"))
     for probe in probes:
         speed = probe["images_per_second"]
-        images = (share.deadline - time.time() - FINETUNE_OVERHEAD) * speed - test
+        images = (_or_an_hour(share.deadline - time.time()) - FINETUNE_OVERHEAD) * speed - test
         epochs = {depth: images / _epoch_cost(context, depth) for depth in DEPTHS}
         if epochs[DEPTHS[-1]] >= LEAST_EPOCHS:
             break
@@ -149,6 +149,11 @@ def run_finetune(context: Context, rungs: Sequence[Rung], share: Share) -> None:
         is_reference=False, least_trials=1, initial_head=head, images_per_second=speed
     )
     run_network(context, with_options(network, context.options), approach, share)
+
+
+def _or_an_hour(seconds: float) -> float:
+    """With no budget, still choose sizes that suit the machine."""
+    return seconds if seconds < math.inf else 3600
 
 
 def _probes(context: Context) -> list[dict[str, Any]]:

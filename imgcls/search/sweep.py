@@ -23,6 +23,7 @@ from imgcls.trials import best_trial
 
 MAX_TRAINING_PHOTOS = 6000  # an SVM's kernel matrix grows with the square
 SEARCH_SHARE = 0.7
+FIRST_FITS_SHARE = 0.5
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Features:
 
 def run_sweep(context: Context, candidates: Sequence[Estimator], share: Share) -> None:
     deadline = time.time() + SEARCH_SHARE * (share.deadline - time.time())
+    # A candidate's first fit may run over the share, so that each has a result.
+    first_by = max(deadline, time.time() + FIRST_FITS_SHARE * (share.limit - time.time()))
     features: dict[str, Features] = {}
     matrices: dict[str, Matrix] = {}
     fits: list[Fit] = []
@@ -58,18 +61,22 @@ def run_sweep(context: Context, candidates: Sequence[Estimator], share: Share) -
         store.forget_failures()
         for position, size in enumerate(sizes):
             fit = Fit(
-                candidate, f"{key} pca" if size else key, size, dict(candidate.grid), not position
+                candidate,
+                f"{key} pca" if size else key,
+                size,
+                dict(candidate.grid),
+                deadline if position else first_by,
             )
             fits += [] if store.read(fit.id) else [fit]
     # Each candidate's first fit, then the cheapest: a deadline should cut the dear ones.
-    fits.sort(key=lambda fit: (not fit.essential, fit.components or 0))
+    fits.sort(key=lambda fit: (-fit.start_by, fit.components or 0))
     advance = context.terminal.counting("Fitting estimators", len(fits))
 
     def on_scored(fit: Fit, scored: Scored) -> None:
         context.trials(fit.candidate.name).write(*scored.trials)
         advance()
 
-    search_estimators(fits, matrices, deadline, context.options.seed, on_scored)
+    search_estimators(fits, matrices, context.options.seed, on_scored)
     del matrices
     for candidate in candidates:
         store = context.trials(candidate.name)
@@ -142,6 +149,9 @@ def _finish_best(
     context: Context, candidate: Estimator, features: Features, note: str | None
 ) -> None:
     trials = context.trials(candidate.name).read_all()
+    if not trials:
+        context.board.add_unscored(candidate.name, "not run", "the budget had no time left for it")
+        return
     if not (trial := best_trial(trials)):
         context.board.add_unscored(
             candidate.name, "failed", f"every trial failed: {trials[-1].error}"
