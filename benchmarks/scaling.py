@@ -16,7 +16,7 @@ OBJECT_STORE_BYTES = 200_000_000  # the 40,000 photos' shards are 300 MB
 
 for count in (4_000, 40_000):
     with tempfile.TemporaryDirectory() as scratch:
-        demo = Demo(subject="concrete", classes="abcd", photos_per_class=count // 4, size=96)
+        demo = Demo(subject="concrete", classes="abcd", photos_per_class=count // 4, size=64)
         data = generate_demo(demo, scratch)
         audit = timed([*IMGCLS, "audit", data], memory=True, IMGCLS_CACHE=f"{scratch}/audit")
         options = ["--models", "lenet", "--trials", 1, "--epochs", 2, "--budget", "none"]

@@ -13,7 +13,7 @@ from typing import Any
 
 import ray.train
 from ray.train.backend import Backend, BackendConfig
-from ray.train.v2.api.config import FailureConfig
+from ray.train.v2.api.config import FailureConfig, RunConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from imgcls.errors import describe
@@ -108,7 +108,7 @@ class Crew:
                     ),
                     datasets=job.datasets,
                     dataset_config=ray.train.DataConfig([] if own_data else ["train"]),
-                    run_config=ray.train.RunConfig(
+                    run_config=RunConfig(
                         name=name,
                         storage_path=scratch,
                         worker_runtime_env={"env_vars": ALLOCATOR_ENVIRONMENT},

@@ -47,6 +47,8 @@ def new_trial(network: Network, params: dict[str, Any], role: Any = "search") ->
 class BudgetedSearch(OptunaSearch):
     """Gives out the queued trials first, and ends when time or the count is used up."""
 
+    _ot_study: Any
+
     def __init__(
         self, network: Network, queue: Sequence[Trial], allowance: Allowance, slots: int, seed: int
     ) -> None:
