@@ -10,9 +10,9 @@ from PIL import Image
 from imgcls import storage
 from imgcls.data.decode import UnreadableImageError, decode, read_image_file
 from imgcls.data.split import Split
+from imgcls.evaluation.predictions import read_predictions
 from imgcls.report.pictures import data_address, encode, overlay, thumbnail
 from imgcls.run import Run
-from imgcls.search.leaderboard import read_predictions
 from imgcls.tables import write_table
 
 if TYPE_CHECKING:

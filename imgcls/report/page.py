@@ -9,6 +9,7 @@ import numpy as np
 from imgcls import storage
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.metrics import class_scores, confusion_matrix
+from imgcls.evaluation.predictions import read_predictions
 from imgcls.report import comparisons, figures
 from imgcls.report.canvas import styled
 from imgcls.report.evidence import SIDE
@@ -16,7 +17,6 @@ from imgcls.report.html import render
 from imgcls.report.pictures import contact_sheet, data_address
 from imgcls.report.text import with_interval
 from imgcls.run import Run
-from imgcls.search.leaderboard import read_predictions
 from imgcls.terminal import duration
 from imgcls.trials import Trial, TrialStore
 

@@ -16,7 +16,7 @@ from imgcls import storage
 from imgcls.errors import ImgclsError, describe
 from imgcls.hardware import cores
 from imgcls.runtime.private import private_start
-from imgcls.search.placement import Node, check_workers
+from imgcls.training.placement import Node, check_workers
 
 ON_HEAD = {"node:__internal_head__": 0.001}
 SCALE_UP_SECONDS = 1200

@@ -18,7 +18,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from imgcls.errors import describe
 from imgcls.runtime.mailbox import Channel
-from imgcls.search.placement import Placement
+from imgcls.training.placement import Placement
 from imgcls.training.task import Task
 
 READY, CONTINUE, STOP, QUIT = "ready", "continue", "stop", "quit"

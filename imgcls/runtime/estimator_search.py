@@ -9,7 +9,7 @@ from ray import tune
 
 from imgcls.runtime import cluster
 from imgcls.runtime.tuning import run_tuner
-from imgcls.search.fits import Fit, Matrix, Scored, failed_trial, run_fit
+from imgcls.training.fits import Fit, Matrix, Scored, failed_trial, run_fit
 
 
 class EstimatorTrial(tune.Trainable):

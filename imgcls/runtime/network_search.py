@@ -18,8 +18,8 @@ from imgcls.runtime.cluster import ON_HEAD
 from imgcls.runtime.crew import Job
 from imgcls.runtime.network_trial import NetworkTrial
 from imgcls.runtime.tuning import run_tuner
-from imgcls.search.placement import Placement
 from imgcls.study import Network, Range
+from imgcls.training.placement import Placement
 from imgcls.trials import Trial
 
 RANDOM_TRIALS = 4  # Optuna's default of ten would leave most searches wholly random

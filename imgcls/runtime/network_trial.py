@@ -8,7 +8,7 @@ from ray import tune
 
 from imgcls.runtime import cluster
 from imgcls.runtime.crew import CONTINUE, Crew, CrewLostError, Job
-from imgcls.search.placement import Placement, final_placement, search_placement
+from imgcls.training.placement import Placement, final_placement, search_placement
 from imgcls.trials import Trial
 
 MAX_RESTARTS = 2

@@ -19,8 +19,8 @@ from imgcls.hardware import keep_freed_memory
 from imgcls.runtime.crew import CONTINUE, READY, Job
 from imgcls.runtime.feed import make_batches
 from imgcls.runtime.mailbox import Channel
-from imgcls.search.placement import Placement
 from imgcls.training.loop import train
+from imgcls.training.placement import Placement
 from imgcls.training.team import Team
 
 COLLECTIVE_TIMEOUT = datetime.timedelta(minutes=10)

@@ -9,13 +9,13 @@ import numpy as np
 from imgcls import storage
 from imgcls.evaluation.calibration import fit_temperature, recall_on_test, recall_threshold
 from imgcls.evaluation.metrics import scores, scores_with_intervals
+from imgcls.evaluation.predictions import write_predictions
 from imgcls.models.architecture import Architecture
 from imgcls.models.card import Card
 from imgcls.models.model import Model
 from imgcls.models.saving import save_model
 from imgcls.report.evidence import save_heat_maps
 from imgcls.search.context import Context
-from imgcls.search.leaderboard import write_predictions
 from imgcls.trials import Trial
 
 FAMILIAR_PHOTOS = 512

@@ -19,8 +19,8 @@ from imgcls.runtime.estimator_search import search_estimators
 from imgcls.search.context import Context, Share
 from imgcls.search.embeddings import embed
 from imgcls.search.finish import evidence_from_features, finish, new_card
-from imgcls.search.fits import Fit, Matrix, Scored
 from imgcls.study import Estimator
+from imgcls.training.fits import Fit, Matrix, Scored
 
 FOLDS = 4
 SEARCH_SECONDS = 10

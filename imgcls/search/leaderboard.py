@@ -5,11 +5,11 @@ import time
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
 from imgcls import storage
 from imgcls.data.split import Split
 from imgcls.evaluation.metrics import rank, resampled, scores_with_intervals
+from imgcls.evaluation.predictions import read_predictions
 from imgcls.run import FORMAT, SCORED, Run
 from imgcls.tables import write_table
 from imgcls.trials import TrialStore
@@ -29,17 +29,6 @@ TRIAL_COLUMNS = (
     *(f"val_{score}" for score in SCORES),
     *("cv_macro_f1", "epochs_run", "seconds", "workers", "nodes", "restarts", "error"),
 )
-
-
-def read_predictions(run: Run, candidate: str) -> dict[str, np.ndarray]:
-    location = run.state(f"predictions/{candidate}.safetensors")
-    return safetensors.numpy.load(storage.read_bytes(location))
-
-
-def write_predictions(run: Run, candidate: str, arrays: dict[str, np.ndarray]) -> None:
-    location = run.state(f"predictions/{candidate}.safetensors")
-    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    storage.write_bytes(location, safetensors.numpy.save(contiguous))
 
 
 class Leaderboard:

@@ -13,8 +13,9 @@ from imgcls.models.network import cpu_state
 from imgcls.models.saving import load_model
 from imgcls.search.context import Context, OutOfTimeError, Share
 from imgcls.search.heads import SEARCH_SECONDS, run_heads
-from imgcls.search.networks import Approach, run_network
+from imgcls.search.networks import run_network
 from imgcls.search.overrides import with_options
+from imgcls.search.settings import Approach
 from imgcls.search.sweep import run_sweep
 from imgcls.study import Augmentation, Estimator, Network, Range, Setting
 from imgcls.terminal import duration

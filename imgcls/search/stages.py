@@ -14,9 +14,10 @@ from imgcls.options import Options
 from imgcls.run import SCORED
 from imgcls.search import pretrained
 from imgcls.search.context import Context, OutOfTimeError, Share
-from imgcls.search.networks import Approach, run_network
+from imgcls.search.networks import run_network
 from imgcls.search.overrides import with_options
 from imgcls.search.pretrained import ESTIMATOR_GRIDS, FINETUNE, LADDER, PROBE, Rung
+from imgcls.search.settings import Approach
 from imgcls.search.sweep import run_sweep
 from imgcls.study import Candidate, Estimator, Network, Study
 

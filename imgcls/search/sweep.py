@@ -17,8 +17,8 @@ from imgcls.runtime.estimator_search import search_estimators
 from imgcls.search.context import Context, Share
 from imgcls.search.embeddings import embed, embed_views
 from imgcls.search.finish import evidence_from_features, finish, new_card
-from imgcls.search.fits import Fit, Matrix, Scored
 from imgcls.study import Augmentation, Estimator
+from imgcls.training.fits import Fit, Matrix, Scored
 from imgcls.trials import best_trial
 
 MAX_TRAINING_PHOTOS = 6000  # an SVM's kernel matrix grows with the square

@@ -1,1 +1,1 @@
-"""The one training loop. Nothing here imports Ray."""
+"""The one training loop, estimator fits, and their layout on machines. Nothing here imports Ray."""

@@ -14,9 +14,9 @@ from imgcls.data.manifest import read_manifest
 from imgcls.data.shards import plan_shards
 from imgcls.runtime.crew import OwnProcessGroup
 from imgcls.runtime.pipelines import pixel_dataset
-from imgcls.search.placement import Placement
 from imgcls.study import Augmentation, Network
 from imgcls.training.learner import Learner
+from imgcls.training.placement import Placement
 
 pytestmark = pytest.mark.ray
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from imgcls import ImgclsError
 from imgcls.options import Options, results_folder
-from imgcls.search.placement import Node, check_workers, final_placement, search_placement
 from imgcls.search.stages import plan_stages
+from imgcls.training.placement import Node, check_workers, final_placement, search_placement
 
 
 def names(job, **options):
