@@ -18,12 +18,12 @@ for count in (4_000, 40_000):
     with tempfile.TemporaryDirectory() as scratch:
         demo = Demo(subject="concrete", classes="abcd", photos_per_class=count // 4, size=64)
         data = generate_demo(demo, scratch)
-        audit = timed([*IMGCLS, "audit", data], memory=True, IMGCLS_CACHE=f"{scratch}/audit")
-        options = ["--models", "lenet", "--trials", 1, "--epochs", 2, "--budget", "none"]
+        audit = timed([*IMGCLS, "audit", data], IMGCLS_CACHE=f"{scratch}/audit")
+        options = ["--models", "lenet", "--trials", 1, "--epochs", 1, "--budget", "none"]
         run = timed(
             [sys.executable, JOB, "--data", data, "--results", scratch, *options],
             memory=True,
             IMGCLS_CACHE=f"{scratch}/cache",
             RAY_DEFAULT_OBJECT_STORE_MAX_MEMORY_BYTES=OBJECT_STORE_BYTES,
         )
-        store("scaling", str(count), {"audit": vars(audit), "run": vars(run)})
+        store("scaling", str(count), {"audit_seconds": audit.seconds, "run": vars(run)})

@@ -1,5 +1,6 @@
 """Stratified, seeded splits that keep groups and copies together."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -74,7 +75,7 @@ def make_split(photos: Sequence[Photo], shares: Shares, groups: str | None, seed
     unit_of = np.empty(len(photos), np.int64)
     for number, unit in enumerate(units):
         unit_of[unit] = number
-    notes = [grouping.note, *_describe_given(photos, classes, dropped)]
+    notes = [grouping.note, *_concerns(photos, classes, dropped)]
     return Split(photos, classes, unit_of, dropped, [note for note in notes if note])
 
 
@@ -161,7 +162,7 @@ def _check_carved(
         )
 
 
-def _describe_given(
+def _concerns(
     photos: Sequence[Photo], classes: Sequence[str], dropped: Sequence[Skipped]
 ) -> list[str]:
     notes = []
@@ -173,6 +174,11 @@ def _describe_given(
             f"{len(spanning)} groups span the given splits, which can flatter the scores: "
             f"{', '.join(spanning[:10])}{', …' * (len(spanning) > 10)}."
         )
+    spellings: dict[str, str] = {}
+    for label in classes:
+        plain = unicodedata.normalize("NFKC", label).casefold().strip(". ")
+        if (other := spellings.setdefault(plain, label)) != label:
+            notes.append(f"{other!r} and {label!r} are separate classes: is one misspelt?")
     present = {(photo.label, photo.split) for photo in photos}
     for name in SPLITS:
         if absent := [label for label in classes if (label, name) not in present]:

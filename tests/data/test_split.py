@@ -111,3 +111,8 @@ def test_a_pattern_overrides_and_unmatched_names_stand_alone():
 def test_what_cannot_be_split(photos, message):
     with pytest.raises(ImgclsError, match=message):
         make_split(photos, Shares(), None, 0)
+
+
+def test_classes_spelt_alike_are_pointed_out():
+    (note,) = make_split(plain(5, ["Cracks", "cracks"]), Shares(), None, 0).notes
+    assert "misspelt" in note
