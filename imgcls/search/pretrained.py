@@ -91,7 +91,9 @@ def _epoch_cost(context: Context, depth: float) -> float:
 
 def run_probe(context: Context, rung: Rung, share: Share) -> None:
     sizes = tuple(seconds := _embedding_seconds(context, rung))
-    if any(seconds.values()):
+    if rung.cost and not any(seconds.values()):
+        raise OutOfTimeError(f"the quicker {LADDER[0].name}{PROBE} gave no result")
+    if rung.cost:
         _stop_if_perfect(context)
         # Judged by the whole budget where it can be, so that a second run picks the same size.
         allowed = rung.budget_share * _or_an_hour(context.options.budget_seconds())

@@ -22,6 +22,7 @@ from imgcls.search.sweep import run_sweep
 from imgcls.study import Candidate, Estimator, Network, Study
 
 LEAST_SECONDS = 18  # to start Ray's processes, try something and save it
+OWED_SECONDS = 30  # kept back for each declared stage that is still to come
 DISK_FULL = "No space left on device"
 
 
@@ -104,7 +105,7 @@ def _share(context: Context, stage: Stage, later: Sequence[Stage], deadline: flo
     # No time is kept for a stage that its share would be too short for.
     later = [other for other in later if other.needs(context) <= left * other.weight / weights]
     seconds = left * stage.weight / (stage.weight + sum(other.weight for other in later))
-    owed = LEAST_SECONDS * sum(other.declared for other in later)
+    owed = OWED_SECONDS * sum(other.declared for other in later)
     if stage.declared:
         seconds = max(seconds, min(LEAST_SECONDS, left))
     else:
