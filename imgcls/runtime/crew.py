@@ -108,7 +108,7 @@ class Crew:
                     ),
                     datasets=job.datasets,
                     dataset_config=ray.train.DataConfig([] if own_data else ["train"]),
-                    run_config=RunConfig(
+                    run_config=RunConfig(  # type: ignore[arg-type]
                         name=name,
                         storage_path=scratch,
                         worker_runtime_env={"env_vars": ALLOCATOR_ENVIRONMENT},
