@@ -24,8 +24,8 @@ class ChannelsFirst(torch.nn.Module):
 def test_matches_the_grad_cam_package(name):
     architecture = replace(ARCHITECTURES[name], size=96)
     net, (pixels, labels) = untrained_model(architecture).net, learnable_pixels(architecture, 4)
-    for _ in range(30):  # untrained statistics would leave next to no signal
-        net.train()(torch.tensor(pixels))
+    # Untrained statistics would leave next to no signal.
+    torch.optim.swa_utils.update_bn([torch.tensor(pixels)], net)
     labels = np.r_[labels, 1 - labels]  # an untrained network may have evidence for one class only
     pixels = np.r_[pixels, pixels]
     with GradCAM(ChannelsFirst(net).eval(), [net.trunk]) as reference:
