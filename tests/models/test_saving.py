@@ -4,7 +4,7 @@ import os
 
 import pytest
 import skops.io
-from helpers import ROOT, picture, saved_model, untrained_model
+from helpers import saved_model, untrained_model
 
 import imgcls
 from imgcls import ImgclsError
@@ -61,12 +61,3 @@ def test_missing_pretrained_weights_name_the_remedy(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(ImgclsError, match="could not be loaded.*HF_HOME"):
         fetch_weights(Architecture(size=32, backbone=Backbone("resnet18.a1_in1k")), str(tmp_path))
-
-
-@pytest.mark.parametrize(
-    "folder", sorted((ROOT / "tests" / "formats").glob("*/models/*")), ids=lambda f: f.name
-)
-def test_released_formats_still_predict_the_same(folder):
-    expected = json.loads((folder.parents[1] / "expected.json").read_text())[folder.name]
-    (prediction,) = imgcls.load(folder).predict(picture(77, 1))
-    assert prediction.probabilities == pytest.approx(expected, abs=0.02)

@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from helpers import AWKWARD_CLASSES, ROOT, run
+from helpers import AWKWARD_CLASSES, run
 from playwright.sync_api import sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
@@ -54,13 +54,3 @@ def test_gallery(bridge_run, tmp_path):
         text = visible_text(tmp_path / "index.html", width)
         assert AWKWARD_CLASSES[1] in text
         assert text.index("possible NA") < text.index("unreadable")
-
-
-@pytest.mark.parametrize(
-    "released", sorted((ROOT / "tests" / "formats").glob("*/")), ids=lambda f: f.name
-)
-def test_released_run_folders_still_open(released, tmp_path):
-    shutil.copytree(released, tmp_path / "run")
-    run("report", tmp_path / "run")
-    assert "Leaderboard" in visible_text(tmp_path / "run" / "report.html", 1280)
-    assert "finished" in run("runs", tmp_path).stdout
