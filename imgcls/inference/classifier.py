@@ -13,6 +13,7 @@ from imgcls.errors import ImgclsError
 from imgcls.hardware import keep_freed_memory, map_in_threads
 from imgcls.inference.inputs import Source, expand, open_source
 from imgcls.inference.tiles import TileScores, background_class, score_tiles
+from imgcls.models.folding import fold_norms
 from imgcls.models.gradcam import heat_maps
 from imgcls.models.model import Model
 from imgcls.models.precision import best_device
@@ -48,6 +49,7 @@ class _Prepared:
 
 class Classifier:
     def __init__(self, model: Model) -> None:
+        fold_norms(model.net)
         self.model, self.card = model, model.card
         self.classes = model.card.classes
 

@@ -1,6 +1,8 @@
 """Running a network over one shard: the work behind both embedding and final scoring."""
 
+import contextlib
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -65,6 +67,15 @@ class Pass:
     augmentation: Augmentation | None = None
     seed: int = 0
     cached_at: str | None = None
+    token_bytes: int = 0
+    """The most to cache for each image of what enters a transformer's last blocks."""
+
+    @property
+    def tokens_at(self) -> str:
+        return f"{self.cached_at}.tokens"
+
+    def cached_tokens(self) -> np.ndarray:
+        return safetensors.numpy.load(storage.read_bytes(self.tokens_at))["tokens"]
 
     def cached(self) -> Outputs | None:
         if not self.cached_at or not storage.is_file(self.cached_at):
@@ -82,13 +93,28 @@ class Pass:
         if self.augmentation:
             pixels = augment(torch.from_numpy(pixels), self.augmentation, self.seed).numpy()
         size, batches = batch_size_for(pixels.shape[1], net.trunk.mean.device), []
-        for start in range(0, len(pixels), size):
-            started = time.perf_counter()
-            features, logits = run_net(net, pixels[start : start + size])
-            seconds = np.full(len(logits), (time.perf_counter() - started) / len(logits))
-            batches.append((features, logits[:, : self.weights.classes], seconds))
+        with self._caching_tokens(net):
+            for start in range(0, len(pixels), size):
+                started = time.perf_counter()
+                features, logits = run_net(net, pixels[start : start + size])
+                seconds = np.full(len(logits), (time.perf_counter() - started) / len(logits))
+                batches.append((features, logits[:, : self.weights.classes], seconds))
         columns = map(np.concatenate, zip(*batches, strict=True))
         arrays = dict(zip(("features", "logits", "seconds"), columns, strict=True))
         if self.cached_at:
             storage.write_bytes(self.cached_at, safetensors.numpy.save(arrays))
         return Outputs(self.rows, **arrays)
+
+    @contextlib.contextmanager
+    def _caching_tokens(self, net: "Net") -> Iterator[None]:
+        if not (self.token_bytes and (tail := net.trunk.tail)):
+            yield
+            return
+        parts: list[np.ndarray] = []
+        with tail[0].register_forward_pre_hook(
+            lambda _, inputs: parts.append(inputs[0].half().cpu().numpy())
+        ):
+            yield
+        tokens = np.concatenate(parts)
+        if tokens[0].nbytes <= self.token_bytes and np.isfinite(tokens).all():
+            storage.write_bytes(self.tokens_at, safetensors.numpy.save({"tokens": tokens}))

@@ -11,7 +11,7 @@ from sklearn.neural_network import MLPClassifier
 from imgcls.evaluation.metrics import balanced_weights
 from imgcls.models.estimators import ABSENT_LOGIT, Params, Projection
 
-MLP_UNITS = 256
+MLP_UNITS = 128
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def fit_head(params: Params, x: np.ndarray, y: np.ndarray, classes: int, seed: i
             # Adam's step size suits inputs of variance one each, not of total variance one.
             gain = np.float32(x.shape[1] ** 0.5)
             model = MLPClassifier(
-                (MLP_UNITS,), alpha=10 / params["C"], max_iter=20, random_state=seed
+                (MLP_UNITS,), alpha=10 / params["C"], max_iter=10, random_state=seed
             ).fit(x * gain, y, weights)
             layers = list(zip(model.coefs_, model.intercepts_, strict=True))
             layers[0] = (layers[0][0] * gain, layers[0][1])

@@ -42,8 +42,17 @@ class Trunk(nn.Module):
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
 
+    @property
+    def tail(self) -> nn.Sequential | None:
+        """A plain vision transformer's last quarter, which can train from cached tokens."""
+        if type(self.body).__name__ != "VisionTransformer":
+            return None
+        return self.body.blocks[-max(1, len(self.body.blocks) // 4) :]
+
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        """Pixels arrive as (images, height, width, channels), which is already channels-last."""
+        """Takes (images, height, width, channels), which is channels-last, or the tail's tokens."""
+        if pixels.ndim == 3 and self.tail:
+            return self.body.norm(self.tail(pixels.float())).float()
         images = pixels.permute(0, 3, 1, 2).float()
         if self.architecture.standardise:
             centred = images - images.mean((1, 2, 3), keepdim=True)
@@ -97,14 +106,11 @@ class Net(nn.Module):
             self.trunk.shape, architecture.layers[self.trunk.depth :], classes, dropout
         )
         self.to(memory_format=torch.channels_last)
-        self.mixed = True
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         return self.head(self.trunk.pool(self.feature_map(pixels)))
 
     def feature_map(self, pixels: torch.Tensor) -> torch.Tensor:
-        if not self.mixed:
-            return self.trunk(pixels)
         with mixed_precision(pixels.device):
             return self.trunk(pixels)
 

@@ -1,3 +1,5 @@
+"""Filling in the HTML templates."""
+
 import jinja2
 
 from imgcls import storage

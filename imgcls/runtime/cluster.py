@@ -68,6 +68,14 @@ def nodes() -> list[Node]:
     return [_node(entry["Resources"]) for entry in ray.nodes() if entry["Alive"]]
 
 
+def cpus() -> int:
+    return sum(node.cpus for node in nodes())
+
+
+def gpus() -> int:
+    return sum(node.gpus for node in nodes())
+
+
 def responsive_nodes() -> list[Node]:
     ping = ray.remote(num_cpus=0, max_retries=0)(lambda: True).options
     alive = {ping(scheduling_strategy=_on(e)).remote(): e for e in ray.nodes() if e["Alive"]}

@@ -35,7 +35,7 @@ class Job:
     resident: bool = False
     """Copy the pixels to each device once, instead of streaming them for each epoch."""
     embeddings: Any = None
-    """A reference to a frozen backbone's training views and validation embeddings."""
+    """A reference to the training views and validation outputs of a backbone's frozen part."""
 
 
 @dataclass

@@ -52,5 +52,5 @@ def search_estimators(
         lambda result: None,
         on_end,
         {"name": tune.grid_search(list(named))},
-        max_concurrent_trials=sum(node.cpus for node in cluster.nodes()),
+        max_concurrent_trials=cluster.cpus(),
     )

@@ -22,7 +22,7 @@ SHUFFLE_BYTES = 64 * 2**20
 def make_batches(task: Task, team: Team, resident: bool, embeddings: Any) -> Batches:
     labels = torch.tensor(task.train_labels, device=team.device)
     if embeddings:
-        views, val = (torch.tensor(part, device=team.device) for part in embeddings)
+        views, val = (torch.as_tensor(part, device=team.device) for part in embeddings)
         return ResidentBatches(team, views, labels, val)
     if resident:
         train = _gather("train", len(task.train_labels), task, team)

@@ -24,13 +24,14 @@ Result = TypeVar("Result")
 Advance = Callable[[int], None]
 
 READ_CPUS = 0.25  # reading must fit in what training workers leave unreserved
+MOST_ORDERS_PER_TASK = 6
 STORE_SHARE = 0.3
 
 
 def distribute(
     function: Callable[[Order], Result], orders: Sequence[Order], name: str, gpus: int = 0
 ) -> Iterator[Result]:
-    """One task for each order, on a core or a GPU. Results come as they finish."""
+    """Each order runs on a core or a GPU. Results come as they finish."""
     if not orders:
         return
 
@@ -39,20 +40,22 @@ def distribute(
             return work(row)
 
     def work(row: dict) -> dict:
-        return {"result": pickle.dumps(function(pickle.loads(row["order"])))}
+        return {"result": pickle.dumps([function(order) for order in pickle.loads(row["order"])])}
 
     work.__name__ = Worker.__name__ = function.__name__.strip("_")
+    tasks = _orders(list(_in_bundles(orders, gpus or cluster.cpus())))
     if gpus:
         pool = ray.data.ActorPoolStrategy(min_size=1, max_size=gpus)
-        dataset = _orders(orders).map(Worker, compute=pool, num_gpus=1, num_cpus=0)
+        dataset = tasks.map(Worker, compute=pool, num_gpus=1, num_cpus=0)
     else:
-        dataset = _orders(orders).map(work, num_cpus=1)
+        dataset = tasks.map(work, num_cpus=1)
     dataset.set_name(name)
     try:
         for batch in dataset.iter_batches(
             batch_size=None, batch_format="pyarrow", prefetch_batches=0
         ):
-            yield from map(pickle.loads, pa.table(batch)["result"].to_pylist())
+            for results in pa.table(batch)["result"].to_pylist():
+                yield from pickle.loads(results)
     except ray.exceptions.RayTaskError as error:
         raise ImgclsError(f"{name}: {describe(error.cause)}") from error
 
@@ -69,7 +72,12 @@ def pixel_dataset(shards: Sequence[Shard], rows: np.ndarray, name: str) -> ray.d
     """`pixels`, and each one's `position` in `rows`. Kept in the object store if all shards fit."""
     orders = [(shard, part, np.searchsorted(rows, part)) for shard, part in select(shards, rows)]
     dataset = _orders(orders, shuffle=True).map_batches(
-        _read_shard, batch_size=None, batch_format="pyarrow", num_cpus=READ_CPUS
+        _read_shard,
+        batch_size=None,
+        batch_format="pyarrow",
+        num_cpus=READ_CPUS,
+        # More tasks would start more processes, each of which later imports torch to score.
+        compute=ray.data.TaskPoolStrategy(size=cluster.cpus() or None),
     )
     dataset.set_name(name)
     if shard_bytes(shards) <= STORE_SHARE * cluster.object_store_bytes():
@@ -82,14 +90,19 @@ def shard_bytes(shards: Sequence[Shard]) -> int:
     return sum(len(shard.paths) for shard in shards) * int(np.prod(shards[0].preprocessing.shape))
 
 
-def run_passes(passes: Sequence[Pass], name: str, advance: Advance) -> list[Outputs]:
-    cached = list(map_in_threads(Pass.cached, passes))
-    outputs = [found for found in cached if found]
+def cached_outputs(passes: Sequence[Pass], advance: Advance) -> list[Outputs]:
+    outputs = [found for found in map_in_threads(Pass.cached, passes) if found]
     advance(sum(len(found.rows) for found in outputs))
-    missing = [order for order, found in zip(passes, cached, strict=True) if not found]
+    return outputs
+
+
+def run_passes(passes: Sequence[Pass], name: str, advance: Advance) -> list[Outputs]:
+    outputs = cached_outputs(passes, advance)
+    done = {found.rows[0] for found in outputs}
+    missing = [order for order in passes if order.rows[0] not in done]
     # Largest first, so that no core waits long for the last one.
     missing.sort(key=lambda order: -len(order.rows))
-    for output in distribute(_forward, missing, name, sum(node.gpus for node in cluster.nodes())):
+    for output in distribute(_forward, missing, name, cluster.gpus()):
         outputs.append(output)
         advance(len(output.rows))
     return outputs
@@ -97,8 +110,16 @@ def run_passes(passes: Sequence[Pass], name: str, advance: Advance) -> list[Outp
 
 def pass_slots() -> int:
     """How many passes run at once."""
-    nodes = cluster.nodes()
-    return sum(node.gpus for node in nodes) or sum(node.cpus for node in nodes)
+    return cluster.gpus() or cluster.cpus()
+
+
+def _in_bundles(orders: Sequence[Order], slots: int) -> Iterator[Sequence[Order]]:
+    """A slot idles for up to 0.1 s between tasks. The last ones are small, so all end together."""
+    start = 0
+    while left := len(orders) - start:
+        size = min(MOST_ORDERS_PER_TASK, max(1, left // (2 * max(1, slots))))
+        yield orders[start : start + size]
+        start += size
 
 
 def _orders(orders: Sequence[Any], shuffle: bool = False) -> ray.data.Dataset:
@@ -125,8 +146,9 @@ def _forward(order: Pass) -> Outputs:
 def _loaded(weights: Weights) -> "Net":
     import torch
 
+    from imgcls.models.folding import fold_norms
     from imgcls.models.precision import best_device
 
     release_freed_memory()  # what the last network needed
     torch.set_num_threads(1)
-    return weights.load().to(best_device())
+    return fold_norms(weights.load()).to(best_device())

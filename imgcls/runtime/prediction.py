@@ -29,7 +29,7 @@ def predict_on_cluster(
             return order[0], _fetched(shared[0]).predict(order[1], **settings)
 
         early: dict[int, list[Prediction]] = {}
-        done, gpus = 0, sum(node.gpus for node in cluster.nodes())
+        done, gpus = 0, cluster.gpus()
         for start, predictions in distribute(predict, orders, "predict", gpus):
             early[start] = predictions
             while done in early:  # tasks finish in any order, but rows keep the files'

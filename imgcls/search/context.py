@@ -1,5 +1,6 @@
 """What every stage of a search works with."""
 
+import functools
 import math
 import time
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from imgcls.data.split import Split
 from imgcls.options import Options
 from imgcls.run import Run
 from imgcls.runtime import pipelines
+from imgcls.runtime.mailbox import open_mailbox
 from imgcls.search.leaderboard import Leaderboard
 from imgcls.terminal import Terminal
 from imgcls.trials import TrialStore
@@ -43,7 +45,10 @@ class Context:
     cache: str
     board: Leaderboard
     terminal: Terminal
-    mailbox: Any
+
+    @functools.cached_property
+    def mailbox(self) -> Any:
+        return open_mailbox()
 
     @property
     def classes(self) -> int:

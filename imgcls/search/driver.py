@@ -77,7 +77,6 @@ def _search(
     # Imported late, so that bad input is refused before Ray and torch are loaded.
     terminal.doing("Starting Ray")
     from imgcls.runtime import cluster
-    from imgcls.runtime.mailbox import open_mailbox
 
     run, split = board.run, board.split
     with cluster.connected(options.address) as dashboard, _stop_on_sigterm():
@@ -97,13 +96,7 @@ def _search(
 
             stages = plan_stages(study, options)
             context = Context(
-                split=split,
-                options=options,
-                run=run,
-                cache=cache,
-                board=board,
-                terminal=terminal,
-                mailbox=open_mailbox(),
+                split=split, options=options, run=run, cache=cache, board=board, terminal=terminal
             )
             reserve = REPORT_SECONDS + REPORT_SECONDS_PER_CANDIDATE * sum(
                 len(s.names) for s in stages

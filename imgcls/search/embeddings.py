@@ -1,21 +1,24 @@
 """A frozen backbone's embeddings, computed once by Ray Data and cached beside the shards."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from imgcls import storage
-from imgcls.data.shards import Shard, select
+from imgcls.data.shards import Shard, plan_shards, select
+from imgcls.hardware import map_in_threads
 from imgcls.models.architecture import Architecture
 from imgcls.models.backbones import fetch_weights, weights_name
 from imgcls.models.forward import Outputs, Pass, Weights
-from imgcls.runtime import pipelines
+from imgcls.runtime import cluster, pipelines
 from imgcls.search.context import Context, OutOfTimeError, Share
 from imgcls.study import Augmentation
 from imgcls.terminal import duration
 
 LEAST_PER_CLASS = 20
+TOKEN_BYTES = 2**30
 AFTER_EMBEDDING_SECONDS = 10
 NEGLIGIBLE_SECONDS = 5  # beside what starting the stage has already cost
 
@@ -43,17 +46,15 @@ def images_per_second(outputs: Outputs) -> float:
 
 def embed(context: Context, architecture: Architecture, share: Share) -> Embeddings:
     """Shards are a random order, so when time is short the first ones are a fair sample."""
-    context.terminal.doing(f"Fetching {weights_name(architecture)}")
-    architecture = replace(architecture, layers=())
-    weights = Weights(architecture, fetch_weights(architecture, context.cache))
+    weights = _weights(context, architecture)
     split, shards = context.split, context.shards(architecture.preprocessing)
     name = f"embed-{weights_name(architecture)}"
     advance = context.terminal.counting(f"Embedding with {name[6:]}", len(split.photos))
     passes = _passes(context, weights, shards, np.arange(len(split.photos)))
 
-    ready = [order for order in passes if storage.is_file(order.cached_at or "")]
-    pilot = ready or sorted(passes, key=lambda order: len(order.rows))[: pipelines.pass_slots()]
-    outputs = pipelines.run_passes(pilot, name, advance)
+    pilot = sorted(passes, key=lambda order: len(order.rows))[: pipelines.pass_slots()]
+    outputs = pipelines.cached_outputs(passes, advance)
+    outputs = outputs or pipelines.run_passes(pilot, name, advance)
     done = Outputs.join(outputs)
     speed = images_per_second(done)
 
@@ -92,6 +93,24 @@ def embed_views(
     return [Outputs.join(pipelines.run_passes(v, f"views-{name}", advance)).features for v in views]
 
 
+def token_passes(context: Context, architecture: Architecture) -> list[Pass]:
+    """The passes over every photo, if all of them left their tokens in the cache; or none."""
+    shards = plan_shards(context.split.photos, architecture.preprocessing, context.cache)
+    every_row = np.arange(len(context.split.photos))
+    passes = _passes(context, _weights(context, architecture), shards, every_row)
+    return passes if all(map_in_threads(storage.is_file, (p.tokens_at for p in passes))) else []
+
+
+def read_tokens(passes: Sequence[Pass], rows: np.ndarray) -> np.ndarray:
+    return np.concatenate([order.cached_tokens()[np.isin(order.rows, rows)] for order in passes])
+
+
+def _weights(context: Context, architecture: Architecture) -> Weights:
+    context.terminal.doing(f"Fetching {weights_name(architecture)}")
+    architecture = replace(architecture, layers=())
+    return Weights(architecture, fetch_weights(architecture, context.cache))
+
+
 def _passes(
     context: Context,
     weights: Weights,
@@ -103,10 +122,16 @@ def _passes(
     backbone = weights.architecture.backbone
     assert backbone
     folder = f"{context.cache}/embeddings/{storage.basename(storage.parent(weights.location))}"
+    # A GPU has time to train from the pixels, which it can augment.
+    keeps_tokens = not (augmentation or cluster.gpus())
     passes = []
     for shard, part in select(shards, rows):
         content = storage.basename(shard.location), (part - shard.first_row).tolist()
         key = storage.content_key(content, backbone.pooling, augmentation, view)
-        seed = int(key[:8], 16)
-        passes.append(Pass(weights, shard, part, augmentation, seed, f"{folder}/{key}.safetensors"))
+        order = Pass(
+            weights, shard, part, augmentation, int(key[:8], 16), f"{folder}/{key}.safetensors"
+        )
+        if keeps_tokens and len(part) == len(shard.paths):
+            order = replace(order, token_bytes=TOKEN_BYTES // len(context.split.photos))
+        passes.append(order)
     return passes

@@ -12,7 +12,7 @@ from imgcls.evaluation.metrics import rank, resampled, scores_with_intervals
 from imgcls.evaluation.predictions import read_predictions
 from imgcls.run import FORMAT, SCORED, Run
 from imgcls.tables import write_table
-from imgcls.trials import TrialStore
+from imgcls.trials import Trial, TrialStore
 
 SCORES = ("macro_f1", "accuracy", "loss")
 BASELINE = "majority-class baseline"
@@ -37,6 +37,7 @@ class Leaderboard:
         self.entries: dict[str, dict[str, Any]] = {}
         self._published_best: str | None = None
         self._draws: dict[str, np.ndarray] = {}
+        self._trials: dict[str, list[Trial]] = {}
         self._baseline = self._majority_baseline()
         if storage.is_file(f"{run.path}/summary.json"):
             earlier = run.summary
@@ -102,7 +103,9 @@ class Leaderboard:
         return result
 
     def _write_trials(self) -> None:
-        trials = [t for name in self.entries for t in TrialStore(self.run.path, name).read_all()]
+        for name in self.entries.keys() - self._trials.keys():  # an entry's trials are all over
+            self._trials[name] = TrialStore(self.run.path, name).read_all()
+        trials = [trial for name in self.entries for trial in self._trials[name]]
         searched = dict.fromkeys(name for trial in trials for name in trial.params)
         rows = [_flattened(vars(t)) | t.params | {"reference": t.is_reference} for t in trials]
         write_table(f"{self.run.path}/trials.csv", (*TRIAL_COLUMNS, *searched), rows)

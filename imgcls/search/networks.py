@@ -2,6 +2,7 @@
 
 import time
 import timeit
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from imgcls.models.network import Net
 from imgcls.runtime import cluster, pipelines
 from imgcls.runtime.crew import Job
 from imgcls.search.context import Context, OutOfTimeError, Share
-from imgcls.search.embeddings import embed, embed_views, images_per_second
+from imgcls.search.embeddings import embed, embed_views, images_per_second, read_tokens
 from imgcls.search.finish import Evidence, evidence_from_features, finish, new_card
 from imgcls.search.settings import Approach, search_settings
 from imgcls.study import Network
@@ -35,7 +36,7 @@ RESIDENT_BYTES = 2 * 2**30
 
 
 def run_network(context: Context, network: Network, approach: Approach, share: Share) -> None:
-    (_run_frozen if network.is_frozen else _run_on_pixels)(context, network, approach, share)
+    (_run_frozen if network.is_frozen else _run_whole)(context, network, approach, share)
 
 
 def _run_frozen(context: Context, network: Network, approach: Approach, share: Share) -> None:
@@ -53,7 +54,7 @@ def _run_frozen(context: Context, network: Network, approach: Approach, share: S
     job = Job(task=task, embeddings=cluster.share((np.stack(views), val)))
     approach = replace(approach, is_reference=approach.is_reference and not plain.note)
     deadline = share.at_least(HEAD_SEARCH_SECONDS) - FINISH_SECONDS / 2
-    trial = search_settings(context, job, approach, lambda: deadline, share)
+    trial = search_settings(context, job, approach, lambda trials: deadline, share)
 
     net = Net(network.architecture, context.classes)
     net.trunk.load_pretrained(plain.weights.location)
@@ -63,11 +64,11 @@ def _run_frozen(context: Context, network: Network, approach: Approach, share: S
     finish(context, model, trial, evidence, plain.note, {"augmented_views": len(views) - 1})
 
 
-def _run_on_pixels(context: Context, network: Network, approach: Approach, share: Share) -> None:
+def _run_whole(context: Context, network: Network, approach: Approach, share: Share) -> None:
     split, architecture = context.split, network.architecture
     net = Net(architecture, context.classes)  # first, so that an impossible size fails at once
     train, val, test = (split.rows(name) for name in ("train", "val", "test"))
-    has_gpus = any(node.gpus for node in cluster.nodes())
+    has_gpus = cluster.gpus() > 0
     expected_speed = approach.images_per_second or (None if has_gpus else _speed_here(net))
     least = (len(val) + len(test)) / expected_speed if expected_speed else 0
     if time.time() + START_SECONDS + least > share.limit:
@@ -81,20 +82,28 @@ def _run_on_pixels(context: Context, network: Network, approach: Approach, share
     )
     shards = context.shards(architecture.preprocessing)
     context.terminal.doing(f"Starting {network.name}")
-    job = Job(
-        task=task,
-        datasets={
-            name: pipelines.pixel_dataset(shards, rows, f"{network.name}-{name}")
-            for name, rows in (("train", train), ("val", val))
-        },
-        resident=has_gpus and pipelines.shard_bytes(shards) <= RESIDENT_BYTES,
-    )
+    if cached := approach.token_passes:
+        job = Job(
+            task=task,
+            embeddings=cluster.share((read_tokens(cached, train)[None], read_tokens(cached, val))),
+        )
+    else:
+        job = Job(
+            task=task,
+            datasets={
+                name: pipelines.pixel_dataset(shards, rows, f"{network.name}-{name}")
+                for name, rows in (("train", train), ("val", val))
+            },
+            resident=has_gpus and pipelines.shard_bytes(shards) <= RESIDENT_BYTES,
+        )
     train, val = train[:FEATURE_SAMPLE], val[:FEATURE_SAMPLE]
     scored_rows = np.sort(np.r_[train, val, test])
 
-    def deadline() -> float:
-        passes = [e["val_seconds"] for t in task.store.read_all() for e in t.history]
-        speed = len(task.val_labels) / max(min(passes), 1e-3) if passes else expected_speed
+    def deadline(trials: Iterable[Trial]) -> float:
+        passes = [epoch["val_seconds"] for trial in trials for epoch in trial.history]
+        speed = expected_speed
+        if passes and not cached:  # validating from tokens is quicker than scoring from pixels
+            speed = len(task.val_labels) / max(min(passes), 1e-3)
         return share.deadline - FINISH_SECONDS - (len(scored_rows) / speed if speed else 0)
 
     trial = search_settings(context, job, approach, deadline, share)

@@ -1,3 +1,5 @@
+"""Applying the command line's fixed values to a declared network."""
+
 from dataclasses import replace
 
 from imgcls.options import Options

@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from imgcls.errors import ImgclsError
+from imgcls.models.forward import Pass
 from imgcls.report.tensorboard import TensorBoardLog
 from imgcls.runtime import cluster
 from imgcls.runtime.crew import Job
@@ -33,15 +34,28 @@ class Approach:
     initial_head: dict[str, np.ndarray] | None = None
     images_per_second: float | None = None
     """Its inference speed, if that is known beforehand."""
+    token_passes: Sequence[Pass] = ()
+    """Train the last blocks from the tokens that these cached, and not from pixels."""
 
 
 def search_settings(
-    context: Context, job: Job, approach: Approach, deadline: Callable[[], float], share: Share
+    context: Context,
+    job: Job,
+    approach: Approach,
+    deadline_after: Callable[[Iterable[Trial]], float],
+    share: Share,
 ) -> Trial:
+    """`deadline_after` is given the trials so far, which show how long scoring will take."""
     options, network, store = context.options, job.task.network, job.task.store
     log = TensorBoardLog(context.run, network.name)
 
+    records: dict[str, Trial] = {}
+
+    def deadline() -> float:
+        return deadline_after(records.values())
+
     def on_record(trial: Trial) -> None:
+        records[trial.id] = trial
         log.add(trial)
         score = f", best macro-F1 {trial.val['macro_f1']:.3f}" if trial.val else ""
         context.terminal.doing(

@@ -1,6 +1,7 @@
 """Which candidates run, in what order, and with what share of the budget."""
 
 import errno
+import math
 import time
 import traceback
 from collections.abc import Callable, Sequence
@@ -14,9 +15,10 @@ from imgcls.options import Options
 from imgcls.run import SCORED
 from imgcls.search import pretrained
 from imgcls.search.context import Context, OutOfTimeError, Share
+from imgcls.search.finetune import FINETUNE, finetune_needs, run_finetune
 from imgcls.search.networks import run_network
 from imgcls.search.overrides import with_options
-from imgcls.search.pretrained import ESTIMATOR_GRIDS, FINETUNE, LADDER, PROBE, Rung
+from imgcls.search.pretrained import ESTIMATOR_GRIDS, LADDER, PROBE, Rung
 from imgcls.search.settings import Approach
 from imgcls.search.sweep import run_sweep
 from imgcls.study import Candidate, Estimator, Network, Study
@@ -36,6 +38,8 @@ class Stage:
     """Asked for by the study or the user, and so served before the general candidates."""
     needs: Callable[[Context], float] = lambda context: 0
     """The fewest seconds in which it could be of use, as far as is known yet."""
+    wants: Callable[[Context], float] = lambda context: math.inf
+    """The most that it could use."""
 
 
 def plan_stages(study: Study, options: Options) -> list[Stage]:
@@ -49,6 +53,7 @@ def plan_stages(study: Study, options: Options) -> list[Stage]:
             1 + bool(rung.cost),
             asked,
             partial(pretrained.probe_needs, rung=rung),
+            partial(pretrained.probe_wants, rung=rung),
         )
         for rung in rungs
     ]
@@ -71,15 +76,8 @@ def plan_stages(study: Study, options: Options) -> list[Stage]:
             Stage(families, partial(pretrained.run_estimators, families=families, rungs=rungs))
         )
     if rungs:
-        stages.append(
-            Stage(
-                [FINETUNE[1:]],
-                partial(pretrained.run_finetune, rungs=rungs),
-                1,
-                False,
-                pretrained.finetune_needs,
-            )
-        )
+        finetune = partial(run_finetune, rungs=rungs)
+        stages.append(Stage([FINETUNE[1:]], finetune, declared=False, needs=finetune_needs))
     return stages
 
 
@@ -104,7 +102,10 @@ def _share(context: Context, stage: Stage, later: Sequence[Stage], deadline: flo
     weights = stage.weight + sum(other.weight for other in later)
     # No time is kept for a stage that its share would be too short for.
     later = [other for other in later if other.needs(context) <= left * other.weight / weights]
-    seconds = left * stage.weight / (stage.weight + sum(other.weight for other in later))
+    # Nor more than a stage could use.
+    modest = [other for other in later if other.wants(context) < left * other.weight / weights]
+    weights = stage.weight + sum(other.weight for other in later if other not in modest)
+    seconds = (left - sum(other.wants(context) for other in modest)) * stage.weight / weights
     owed = OWED_SECONDS * sum(other.declared for other in later)
     if stage.declared:
         seconds = max(seconds, min(LEAST_SECONDS, left))

@@ -27,7 +27,7 @@ def test_one_file_gives_calibrated_probabilities(name, tmp_path):
         learnable_pixels(CASES[name], 3),
     )
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == AWKWARD_CLASSES
-    model.net.mixed = False
+    model.net.feature_map = model.net.trunk  # fp32 on every processor
     expected = model.probabilities(model.outputs(pixels)[1])
     np.testing.assert_allclose(session.run(None, {"pixels": pixels})[0], expected, atol=1e-4)
 

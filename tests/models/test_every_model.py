@@ -12,6 +12,7 @@ import imgcls
 from imgcls.models.architecture import FLATTEN, Architecture, Backbone
 from imgcls.models.catalog import ARCHITECTURES
 from imgcls.models.estimators import Projection, fit_estimator, score_grid
+from imgcls.models.folding import fold_norms
 from imgcls.models.forward import Weights
 from imgcls.models.gradcam import heat_maps
 from imgcls.models.network import Net, cpu_state
@@ -33,6 +34,7 @@ PIXELS = Architecture(size=16, layers=(FLATTEN,))
 
 def assert_reloads(model, pixels, folder):
     save_model(model, str(folder))
+    fold_norms(model.net)
     found = [list(p.probabilities.values()) for p in imgcls.load(folder).predict(list(pixels))]
     np.testing.assert_allclose(found, model.probabilities(model.outputs(pixels)[1]), atol=1e-6)
     np.testing.assert_allclose(np.sum(found, axis=1), 1)

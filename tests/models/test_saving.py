@@ -2,7 +2,10 @@ import hashlib
 import json
 import os
 
+import numpy as np
 import pytest
+import safetensors.numpy
+import scipy.special
 import skops.io
 from helpers import saved_model, untrained_model
 
@@ -61,3 +64,37 @@ def test_missing_pretrained_weights_name_the_remedy(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(ImgclsError, match="could not be loaded.*HF_HOME"):
         fetch_weights(Architecture(size=32, backbone=Backbone("resnet18.a1_in1k")), str(tmp_path))
+
+
+def test_a_format_1_model_opens(tmp_path):
+    """Written out in full, so that it stays what that release saved whatever the code becomes."""
+    weight = np.random.default_rng(0).normal(size=(2, 48)).astype(np.float32)
+    tensors = {
+        "trunk.mean": np.zeros((3, 1, 1), np.float32),
+        "trunk.std": np.ones((3, 1, 1), np.float32),
+        "head.output.weight": weight,
+        "head.output.bias": np.zeros(2, np.float32),
+        "extra.familiar": np.zeros((1, 48), np.float32),
+    }
+    (tmp_path / "weights.safetensors").write_bytes(content := safetensors.numpy.save(tensors))
+    layer = {"kind": "flatten", "width": 0, "kernel": 0, "padded": True, "rate": None}
+    pixels = {"size": 4, "grey": False, "standardise": False}
+    card = {
+        "format": 1,
+        "name": "old",
+        "classes": ["a", "b"],
+        "architecture": pixels | {"backbone": None, "layers": [layer]},
+        "estimator": None,
+        "photo_size": [4, 4],
+        "class_counts": [3, 3],
+        "temperature": 2.0,
+        "unfamiliar_distance": 100.0,
+        "recall": None,
+        "scores": {},
+        "files": {"weights.safetensors": hashlib.sha256(content).hexdigest()},
+        "preprocessing": pixels | {"mean": [0, 0, 0], "std": [1, 1, 1]},
+    }
+    (tmp_path / "model.json").write_text(json.dumps(card))
+    (found,) = imgcls.load(tmp_path).predict(np.full((4, 4, 3), 51, np.uint8))
+    expected = scipy.special.softmax(weight.sum(axis=1) * 0.2 / 2)
+    assert list(found.probabilities.values()) == pytest.approx(expected, abs=5e-3)

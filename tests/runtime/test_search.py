@@ -1,5 +1,6 @@
 """Whole searches, on one Ray session."""
 
+import math
 import os
 import time
 from dataclasses import replace
@@ -107,7 +108,10 @@ def test_general_study_and_its_cache(tmp_path, monkeypatch):
         "epochs": 1,
         "trials": 1,
     }
-    first = imgcls.tune(data, budget="none", **options)
+    with monkeypatch.context() as short_of_time:
+        short_of_time.setattr("imgcls.search.finetune.GOOD_EPOCHS", math.inf)
+        first = imgcls.tune(data, budget="none", **options)
+    assert list(cache.rglob("*.tokens"))
     assert {name: e["status"] for name, e in entries(first).items()} == dict.fromkeys(
         ("test_vit-probe", "knn", "test_vit-finetune"), "complete"
     )
@@ -121,7 +125,8 @@ def test_general_study_and_its_cache(tmp_path, monkeypatch):
 
     written = {path: path.stat().st_mtime_ns for path in cache.rglob("*.*")}
     second = imgcls.tune(data, budget="none", **options)
-    assert second.path != first.path
+    depths = [entries(run)["test_vit-finetune"]["params"]["depth"] for run in (first, second)]
+    assert depths == [0.25, 1]
     assert {path: path.stat().st_mtime_ns for path in cache.rglob("*.*")} == written
 
 

@@ -39,7 +39,7 @@ def outcome(ray_session, tmp_path_factory):
 
         team = _form_team(Placement(workers=2))
         learner, half = Learner(task, chosen, team), slice(4 * team.rank, 4 * team.rank + 4)
-        learner.module.mixed = False
+        learner.module.feature_map = learner.module.trunk  # fp32 on every processor
         learner.step(pixels[half], labels[half], 0)
         batches = make_batches(task, team, resident=False, embeddings=None)
         found = {
@@ -60,7 +60,7 @@ def outcome(ray_session, tmp_path_factory):
         run_config=ray.train.RunConfig(storage_path=str(folder)),
     ).fit()
     alone = Learner(task, chosen, CPU)
-    alone.module.mixed = False
+    alone.module.feature_map = alone.module.trunk
     alone.step(pixels, labels, 0)
     val = torch.tensor(np.stack([TINY.preprocessing.read(p.path) for p in photos[24:31]]))
     return alone, val, [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in (0, 1)]
