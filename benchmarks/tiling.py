@@ -1,6 +1,6 @@
 """`--tile` on 12-megapixel mosaics of a run's test tiles: clean ones, and ones with a few cracks.
 
-python benchmarks/tiling.py RUN_OR_MODEL RUN/split.csv CRACK_CLASS
+python benchmarks/tiling.py RUN_OR_MODEL RUN/split.csv CRACK_CLASS [val]
 """
 
 import sys
@@ -29,13 +29,14 @@ def mosaic(clean: list[str], cracked: list[str], random: np.random.Generator) ->
     return image, corners + SIDE // 2
 
 
-def main(model: str, split: str, label: str) -> None:
-    test, random, centres = (
-        pd.read_csv(split).query("split == 'test'"),
-        np.random.default_rng(0),
-        {},
-    )
-    sources = [rows for _, rows in test.groupby("group") if (rows.label == label).sum() >= CRACKS]
+def main(model: str, split: str, label: str, part: str = "test") -> None:
+    test = pd.read_csv(split).query("split == @part")
+    random, centres = np.random.default_rng(0), {}
+    sources = [
+        rows
+        for _, rows in test.groupby("group")
+        if min((rows.label == label).sum(), (rows.label != label).sum()) >= CRACKS
+    ]
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "photos").mkdir()
         for number in range(2 * PHOTOS):
@@ -75,7 +76,9 @@ def main(model: str, split: str, label: str) -> None:
         "peak_gb_16_photos": every.peak_gb,
     }
     store(
-        "tiling", Path(model).name, {name: round(float(value), 3) for name, value in result.items()}
+        "tiling",
+        f"{Path(model).name}/{part}",
+        {name: round(float(value), 3) for name, value in result.items()},
     )
 
 

@@ -7,6 +7,7 @@ python benchmarks/versus.py DATA... --only imgcls     against the stored peer re
 import argparse
 import json
 import tempfile
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -16,6 +17,9 @@ from sklearn.metrics import f1_score
 from imgcls.data.audit import audit
 from imgcls.data.manifest import read_manifest
 from imgcls.data.split import Shares, make_split
+from imgcls.options import results_folder
+from imgcls.report.canvas import panels, png, styled
+from imgcls.run import Run, best_entry
 
 PEERS = {"fastai": "resnet18.a1_in1k", "autogluon": "mobilenetv3_large_100"}
 BUDGET_SHARES = {"imgcls-fifth": 0.2, "imgcls-equal": 1.0}
@@ -38,28 +42,40 @@ def run_peer(peer: str, data: Path, scratch: Path) -> dict:
 
 def run_imgcls(data: Path, share: float, scratch: Path) -> dict:
     budget = int(share * min(stored("versus")[f"{data.name}/{peer}"]["seconds"] for peer in PEERS))
-    command = [
-        *IMGCLS,
-        "tune",
-        data,
-        "--budget",
-        f"{budget}s",
-        "--results",
-        scratch,
-        "--name",
-        "run",
-    ]
-    timing = timed(command, memory=True, IMGCLS_CACHE=scratch / "cache")
-    summary = json.loads((scratch / "run" / "summary.json").read_text())
-    best = next(c for c in summary["candidates"] if c["name"] == summary["best"])
+    results = results_folder(None)
+    name = f"versus-{data.name}-{budget}s-{time.strftime('%Y%m%d-%H%M%S')}"
+    options = ["--budget", f"{budget}s", "--results", results, "--name", name]
+    timing = timed([*IMGCLS, "tune", data, *options], memory=True, IMGCLS_CACHE=scratch / "cache")
+    best = best_entry(Run(f"{results}/{name}").summary)
     return {
         "budget": budget,
         "seconds": timing.seconds,
         "peak_gb": timing.peak_gb,
         "model": best["name"],
+        "accuracy": round(best["test"]["accuracy"], 4),
         "macro_f1": round(best["test"]["macro_f1"], 4),
         "interval": [round(bound, 4) for bound in best["test"]["macro_f1_interval"]],
     }
+
+
+def plot() -> None:
+    results = stored("versus")
+    sets = sorted({name.partition("/")[0] for name in results})
+    with styled():
+        row = panels(len(sets), 3.2 * len(sets), 2.9)
+        for axes, name in zip(row, sets, strict=True):
+            ours = [results[key] for run in BUDGET_SHARES if (key := f"{name}/{run}") in results]
+            minutes = [run["seconds"] / 60 for run in ours]
+            axes.plot(minutes, [run["macro_f1"] for run in ours], "o-", label="imgcls")
+            for at, run in zip(minutes, ours, strict=True):
+                axes.vlines(at, *run["interval"], alpha=0.4)
+            for peer, marker in zip(PEERS, "s^", strict=True):
+                if run := results.get(f"{name}/{peer}"):
+                    axes.plot(run["seconds"] / 60, run["macro_f1"], marker, label=peer)
+            axes.set(title=name, xlabel="Minutes", xlim=(0, None))
+        row[0].set_ylabel("Test macro-F1")
+        row[0].legend()
+        (HERE.parent / "docs" / "versus.png").write_bytes(png(row[0]))
 
 
 def main() -> None:
@@ -77,6 +93,7 @@ def main() -> None:
                 else:
                     result = run_imgcls(data, BUDGET_SHARES[tool], Path(scratch))
             store("versus", f"{data.name}/{tool}", result)
+    plot()
 
 
 if __name__ == "__main__":
