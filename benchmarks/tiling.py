@@ -3,6 +3,7 @@
 python benchmarks/tiling.py RUN_OR_MODEL RUN/split.csv CRACK_CLASS [val]
 """
 
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -13,8 +14,11 @@ from common import IMGCLS, store, timed
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
+from imgcls.options import results_folder
+
 SIZE, SIDE = (4000, 3000), 256
 PHOTOS, CRACKS = 8, 3
+OVERLAYS = f"{results_folder(None)}/tiling-overlays"
 
 
 def mosaic(clean: list[str], cracked: list[str], random: np.random.Generator) -> tuple:
@@ -49,6 +53,7 @@ def main(model: str, split: str, label: str, part: str = "test") -> None:
         predict = [*IMGCLS, "predict", model, "--tile", "--out", f"{scratch}/p.csv"]
         few = timed([*predict, *list(centres)[:2]], memory=True)
         every = timed([*predict, f"{scratch}/photos"], memory=True)
+        shutil.copytree(f"{scratch}/p-overlays", OVERLAYS, dirs_exist_ok=True)
         photos, tiles = (pd.read_csv(f"{scratch}/{name}.csv") for name in ("p", "p-tiles"))
     is_cracked, score = np.arange(2 * PHOTOS) % 2 == 1, photos[f"p_{label}"]
     alarms, found, top = [], [], []

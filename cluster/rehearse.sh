@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Rehearse a real cluster on one Linux machine, as root: a head, two workers and an S3 server, each
 # in its own network and mount namespace. The workers cannot see the checkout or each other's files.
-# It submits the bridge job, kills a worker while a network trains across both, and checks that the
-# pulled model gives the report's score.
+# It checks that a folder only the head sees is refused. Then it submits the bridge job, kills a
+# worker while a network trains across both, and checks that the pulled model gives the report's score.
 #
 # Needs iproute2, and SeaweedFS's `weed` on PATH (conda-forge: seaweedfs).
 set -euo pipefail
@@ -18,7 +18,7 @@ export PATH="$checkout/.venv/bin:$PATH"
 export AWS_ENDPOINT_URL=http://${address[s3]}:8333 AWS_REGION=us-east-1 AWS_EC2_METADATA_DISABLED=true
 export AWS_ACCESS_KEY_ID=rehearsal AWS_SECRET_ACCESS_KEY=$RANDOM$RANDOM$RANDOM
 export IMGCLS_DATA=s3://imgcls/photos IMGCLS_RESULTS=s3://imgcls/results IMGCLS_CACHE=s3://imgcls/cache
-export IMGCLS_BUDGET=${IMGCLS_BUDGET:-6m}
+export IMGCLS_BUDGET=${IMGCLS_BUDGET:-7m}
 RAY_AUTH_TOKEN=$(python -c "import secrets; print(secrets.token_hex(32))")
 export RAY_AUTH_TOKEN
 
@@ -37,10 +37,10 @@ python tests/cluster/rehearsal.py fetch-weights  # the namespaces have no route 
 export HF_HUB_OFFLINE=1
 
 ip netns add "$prefix-switch"
-on switch ip link add bridge up type bridge
+on switch ip link add name hub up type bridge
 for host in "${!address[@]}"; do
     ip netns add "$prefix-$host"
-    on switch ip link add "$host" up master bridge type veth peer name eth0 netns "$prefix-$host"
+    on switch ip link add name "$host" up master hub type veth peer name eth0 netns "$prefix-$host"
     on "$host" ip address add "${address[$host]}/24" dev eth0
     on "$host" ip link set eth0 up
     on "$host" ip link set lo up
@@ -67,6 +67,9 @@ for host in worker1 worker2; do
 done
 
 export RAY_API_SERVER_ADDRESS=http://127.0.0.1:8265
+refusal=$(on head ray job submit -- python jobs/tune_bridge.py --results /tmp/head-only 2>&1 || true)
+grep "cannot see the results" <<<"$refusal" || { echo "$refusal"; exit 1; }
+
 on head ray job submit -- python jobs/tune_bridge.py &
 job=$!
 on head python tests/cluster/rehearsal.py wait-for-both-workers

@@ -1,7 +1,9 @@
 """Generated photos, tiny models and ways to run the commands."""
 
+import contextlib
 import csv
 import os
+import secrets
 import subprocess
 import sys
 from pathlib import Path
@@ -26,6 +28,7 @@ ROOT = Path(__file__).parents[1]
 REAL_DATA = Path(os.environ.get("IMGCLS_TEST_DATA", ROOT.parent / "shared" / "data"))
 TINY = Architecture(size=16, layers=(conv(8), MAX_POOL, FLATTEN, dense(16)))
 AWKWARD_CLASSES = ["007", "<img src=x onerror=alert(1)>", "=1+1", "NA", "größe $x$"]
+RAY = ("-m", "imgcls.runtime.private")
 CPU = Team(torch.device("cpu"))
 
 needs_real_data = pytest.mark.skipif(
@@ -108,3 +111,17 @@ def run(*arguments, program=("-m", "imgcls"), succeeds=True, **options):
     assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
     assert "Traceback" not in done.stdout + done.stderr
     return done
+
+
+@contextlib.contextmanager
+def started_head(*options, **environment):
+    """`ray start --head` on loopback. Its `ray stop` ends every Ray on this machine."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
+        patch.setenv("RAY_API_SERVER_ADDRESS", "http://127.0.0.1:8265")
+        start = command("start", "--head", "--node-ip-address", "127.0.0.1", *options, program=RAY)
+        try:
+            subprocess.run(start, env=os.environ | environment, check=True)
+            yield
+        finally:
+            run("stop", "--force", program=RAY)

@@ -76,7 +76,7 @@ DEFECTS: list[Callable[[int, Random], np.ndarray | float]] = [
 def _concrete(kind: int, size: int, random: Random) -> Image.Image:
     grey = random.uniform(115, 185) + random.uniform(2, 7) * _noise(size, 4, random)
     grey += random.uniform(2, 7) * _noise(size, size // 2, random)
-    grey += random.uniform(0.2, 1) * DEFECTS[kind](size, random)
+    grey += random.uniform(0.2, 1) * DEFECTS[kind % len(DEFECTS)](size, random)
     # A trace of some other defect, so that the classes overlap as real ones do.
     grey += random.uniform(0, 0.3) * DEFECTS[random.integers(len(DEFECTS))](size, random)
     return Image.fromarray(

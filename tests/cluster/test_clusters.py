@@ -8,7 +8,7 @@ import shutil
 import subprocess
 
 import pytest
-from helpers import ROOT, command, make_folders, read_csv, run
+from helpers import ROOT, command, make_folders, read_csv, run, started_head
 
 from imgcls.runtime.private import private_start
 
@@ -71,19 +71,10 @@ def test_an_autoscaling_cluster_with_no_workers_is_scaled_up(tmp_path, arguments
         "auth": {},
     }
     (tmp_path / "cluster.json").write_text(json.dumps(config))
-    env = os.environ | {
-        "RAY_FAKE_CLUSTER": "1",
-        "RAY_enable_autoscaler_v2": "1",
-        "RAY_AUTH_TOKEN": "a" * 64,
-    }
-    ids = dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), head_id)
-    start = ["start", "--head", "--num-cpus=0", f"--autoscaling-config={tmp_path}/cluster.json"]
-    ray = ["-m", "imgcls.runtime.private"]
-    try:
-        subprocess.run(command(*start, program=ray), env=env | ids, check=True)
-        run(*arguments, "--trials", 1, "--address", "auto", program=JOB, env=env)
-    finally:
-        run("stop", "--force", program=ray)
+    fake = dict.fromkeys(("RAY_FAKE_CLUSTER", "RAY_enable_autoscaler_v2"), "1")
+    fake |= dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), head_id)
+    with started_head("--num-cpus=0", f"--autoscaling-config={tmp_path}/cluster.json", **fake):
+        run(*arguments, "--trials", 1, "--address", "auto", program=JOB)
     assert read_csv(tmp_path / "r" / "trials.csv")[0]["status"] == "complete"
 
 

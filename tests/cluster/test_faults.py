@@ -8,7 +8,8 @@ import time
 
 import psutil
 import pytest
-from helpers import ROOT, command, make_folders, run
+import requests
+from helpers import RAY, ROOT, command, make_folders, run, started_head
 
 from imgcls.run import Run
 from imgcls.trials import TrialStore
@@ -78,6 +79,35 @@ def test_stopping_leaves_no_process_and_resume_redoes_nothing(tmp_path, argument
     assert "unfinished" in run("runs", tmp_path / "out").stdout
     run(*arguments, "--resume", program=JOB)
     assert trials(tmp_path)[0] == finished and len(trials(tmp_path)) == 2
+    assert Run(str(tmp_path / "out" / "r")).summary["finished"]
+
+
+def test_ray_job_stop_with_a_working_dir(tmp_path, arguments):
+    def submit(*more):
+        job = command(*arguments, *more, program=[JOB[0].name])
+        return ["--working-dir", JOB[0].parent, "--", *job]
+
+    def workers():
+        titles = (" ".join(p.info["cmdline"] or []) for p in psutil.process_iter(["cmdline"]))
+        return [t for t in titles if t.startswith("ray::") and "Train" in t or JOB[0].name in t]
+
+    def metrics():
+        token = {"Authorization": f"Bearer {os.environ['RAY_AUTH_TOKEN']}"}
+        return requests.get("http://127.0.0.1:8266/metrics", headers=token, timeout=10).text
+
+    with started_head(
+        "--num-cpus=2", "--metrics-export-port=8266", RAY_metrics_report_interval_ms="500"
+    ):
+        run("job", "submit", "--no-wait", "--submission-id", "first", *submit(), program=RAY)
+        wait_until(lambda: trials(tmp_path) and "imgcls_val_macro_f1{" in metrics())
+        wait_until(lambda: trials(tmp_path)[0].status == "complete")
+        assert workers()
+        run("job", "stop", "first", program=RAY)
+        wait_until(lambda: not workers(), seconds=60)
+        finished = trials(tmp_path)[0]
+        assert "unfinished" in run("runs", tmp_path / "out").stdout
+        run("job", "submit", *submit("--resume"), program=RAY)
+    assert trials(tmp_path)[0] == finished
     assert Run(str(tmp_path / "out" / "r")).summary["finished"]
 
 
