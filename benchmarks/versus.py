@@ -2,6 +2,7 @@
 
 python benchmarks/versus.py DATA...                   everything
 python benchmarks/versus.py DATA... --only imgcls     against the stored peer results
+python benchmarks/versus.py DATA... --budget 180      imgcls alone, with that many seconds
 """
 
 import argparse
@@ -40,8 +41,7 @@ def run_peer(peer: str, data: Path, scratch: Path) -> dict:
     }
 
 
-def run_imgcls(data: Path, share: float, scratch: Path) -> dict:
-    budget = int(share * min(stored("versus")[f"{data.name}/{peer}"]["seconds"] for peer in PEERS))
+def run_imgcls(data: Path, budget: int, scratch: Path) -> dict:
     results = results_folder(None)
     name = f"versus-{data.name}-{budget}s-{time.strftime('%Y%m%d-%H%M%S')}"
     options = ["--budget", f"{budget}s", "--results", results, "--name", name]
@@ -58,9 +58,13 @@ def run_imgcls(data: Path, share: float, scratch: Path) -> dict:
     }
 
 
+def faster_peer(data: Path) -> float:
+    return min(stored("versus")[f"{data.name}/{peer}"]["seconds"] for peer in PEERS)
+
+
 def plot() -> None:
     results = stored("versus")
-    sets = sorted({name.partition("/")[0] for name in results})
+    sets = sorted({key.partition("/")[0] for key in results if key.endswith(tuple(PEERS))})
     with styled():
         row = panels(len(sets), 3.2 * len(sets), 2.9)
         for axes, name in zip(row, sets, strict=True):
@@ -82,16 +86,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="*", type=Path)
     parser.add_argument("--only", nargs="+", default=[*PEERS, "imgcls"])
+    parser.add_argument("--budget", type=int)
     arguments = parser.parse_args()
+    tools = [f"imgcls-{arguments.budget}s"] if arguments.budget else [*PEERS, *BUDGET_SHARES]
     for data in arguments.data:
-        for tool in (*PEERS, *BUDGET_SHARES):
-            if not tool.startswith(tuple(arguments.only)):
-                continue
+        for tool in (tool for tool in tools if tool.startswith(tuple(arguments.only))):
             with tempfile.TemporaryDirectory() as scratch:
                 if tool in PEERS:
                     result = run_peer(tool, data, Path(scratch))
                 else:
-                    result = run_imgcls(data, BUDGET_SHARES[tool], Path(scratch))
+                    budget = arguments.budget or int(BUDGET_SHARES[tool] * faster_peer(data))
+                    result = run_imgcls(data, budget, Path(scratch))
             store("versus", f"{data.name}/{tool}", result)
     plot()
 

@@ -44,7 +44,8 @@ def scores(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
 
 def rank(score: dict[str, float]) -> tuple[float, float]:
     """Higher is better: macro-F1, with ties going to the lower loss."""
-    return score["macro_f1"], -score["loss"]
+    # Equally many mistakes, in other classes, move macro-F1 in its far digits only.
+    return round(score["macro_f1"], 4), -score["loss"]
 
 
 def scores_with_intervals(

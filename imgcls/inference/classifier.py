@@ -136,8 +136,9 @@ class Classifier:
         prediction.size = image.size
         prediction.tiles = tiles = score_tiles(self.model, image, background)
         self._decide(prediction, tiles.photo)
-        if prediction.label != self.classes[background]:
-            prediction.review.insert(0, f"possible {prediction.label}")
+        # A whole photo's score is not calibrated, so "unsure" would flag every one.
+        is_sound = prediction.label == self.classes[background]
+        prediction.review = [] if is_sound else [f"possible {prediction.label}"]
         if explain:
             prediction.overlay = overlay(thumbnail(image, TILED_OVERLAY_SIDE), tiles.heat**2)
         return prediction

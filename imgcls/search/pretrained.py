@@ -46,10 +46,10 @@ LADDER = (
         "dinov2-s",
         Backbone("vit_small_patch14_dinov2.lvd142m", "mean_max"),
         (224, 196, 168, 140, 112),
-        15,
+        12.5,
         0.7,
     ),
-    Rung("dinov2-b", Backbone("vit_base_patch14_dinov2.lvd142m", "mean_max"), (224,), 55, 0.25),
+    Rung("dinov2-b", Backbone("vit_base_patch14_dinov2.lvd142m", "mean_max"), (224,), 46, 0.25),
 )
 
 

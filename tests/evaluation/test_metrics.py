@@ -66,3 +66,14 @@ def test_thresholds_reach_their_target():
 def test_too_few_positives_are_refused():
     with pytest.raises(ImgclsError, match="needs 59 validation photos"):
         calibration.allowed_misses("cracks", 58, 0.95)
+
+
+def test_equally_many_mistakes_are_ranked_by_loss():
+    labels = np.repeat([0, 1], [297, 295])
+
+    def score(wrong, confidence):
+        predicted = labels ^ np.isin(np.arange(len(labels)), wrong)
+        return metrics.scores(labels, np.where(np.eye(2)[predicted], confidence, 1 - confidence))
+
+    timid, sure = score([0, 1, 2, 3], 0.8), score([0, 1, 300, 301], 0.99)
+    assert timid["macro_f1"] > sure["macro_f1"] and metrics.rank(sure) > metrics.rank(timid)
