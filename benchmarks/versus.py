@@ -78,7 +78,7 @@ def plot() -> None:
                     axes.plot(run["seconds"] / 60, run["macro_f1"], marker, label=peer)
             axes.set(title=name, xlabel="Minutes", xlim=(0, None))
         row[0].set_ylabel("Test macro-F1")
-        row[0].legend()
+        row[-1].legend(loc="lower left")
         (HERE.parent / "docs" / "versus.png").write_bytes(png(row[0]))
 
 

@@ -39,7 +39,7 @@ for layer in (
 model.compile("adam", "categorical_crossentropy")
 ends = []
 timer = keras.callbacks.LambdaCallback(
-    on_train_batch_end=lambda *_: ends.append(time.perf_counter())
+    on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter())
 )
 model.fit(batches, epochs=1, verbose=0, callbacks=[timer])
 Path(sys.argv[2]).write_text(str(32 * (len(ends) - 2) / (ends[-1] - ends[1])))

@@ -53,10 +53,9 @@ class Outputs:
 
     @classmethod
     def join(cls, parts: list["Outputs"]) -> "Outputs":
-        parts = sorted(parts, key=lambda part: part.rows[0])
-        return cls(
-            **{name: np.concatenate([vars(p)[name] for p in parts]) for name in vars(parts[0])}
-        )
+        joined = {name: np.concatenate([vars(p)[name] for p in parts]) for name in vars(parts[0])}
+        order = np.argsort(joined["rows"])
+        return cls(**{name: column[order] for name, column in joined.items()})
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,9 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+import psutil
 import ray
+import yaml
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from imgcls import storage
@@ -19,6 +21,7 @@ from imgcls.runtime.private import private_start
 from imgcls.training.placement import Node, check_workers
 
 ON_HEAD = {"node:__internal_head__": 0.001}
+AUTOSCALING_FLAG = "--autoscaling-config="
 SCALE_UP_SECONDS = 1200
 PROBE_SECONDS = 60
 PING_SECONDS = 10
@@ -177,9 +180,24 @@ def _node(resources: Mapping[str, float]) -> Node:
 
 
 def _largest_cluster() -> list[Node]:
-    """Every node that the autoscaler may start; empty if there is no autoscaler."""
-    config = ray._private.state.state.get_cluster_config()
-    groups = config.node_group_configs if config else []
-    unlimited = 8
-    counts = [unlimited if group.max_count < 0 else group.max_count for group in groups]
-    return [_node(g.resources) for g, n in zip(groups, counts, strict=True) for _ in range(n)]
+    """Every node that the launcher's autoscaler may start; empty if there is none.
+
+    Ray has no call for this, so it is read from the file that the head's monitor was started with.
+    """
+    address = ray.get_runtime_context().gcs_address
+    commands = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
+    files = [
+        word.removeprefix(AUTOSCALING_FLAG)
+        for command in commands
+        if f"--gcs-address={address}" in command
+        for word in command
+        if word.startswith(AUTOSCALING_FLAG)
+    ]
+    if not files:
+        return []
+    config = yaml.safe_load(Path(files[0]).expanduser().read_text())
+    largest = []
+    for name, kind in config["available_node_types"].items():
+        count = kind.get("max_workers", 0) + (name == config["head_node_type"])
+        largest += [_node(kind.get("resources", {}))] * count
+    return largest

@@ -50,28 +50,29 @@ def embed(context: Context, architecture: Architecture, share: Share) -> Embeddi
     split, shards = context.split, context.shards(architecture.preprocessing)
     name = f"embed-{weights_name(architecture)}"
     advance = context.terminal.counting(f"Embedding with {name[6:]}", len(split.photos))
-    passes = _passes(context, weights, shards, np.arange(len(split.photos)))
-
-    pilot = sorted(passes, key=lambda order: len(order.rows))[: pipelines.pass_slots()]
-    outputs = pipelines.cached_outputs(passes, advance)
-    outputs = outputs or pipelines.run_passes(pilot, name, advance)
-    done = Outputs.join(outputs)
-    speed = images_per_second(done)
-
-    train = split.rows("train")
+    train, every_row = split.rows("train"), np.arange(len(split.photos))
     first_of_each = [
         train[split.labels[train] == c][:LEAST_PER_CLASS] for c in range(context.classes)
     ]
-    needed = np.concatenate([split.rows("val"), split.rows("test"), *first_of_each])
-    needed, optional = (
-        np.setdiff1d(needed, done.rows),
-        np.setdiff1d(train, np.r_[needed, done.rows]),
-    )
+    optional = np.setdiff1d(train, np.concatenate(first_of_each))
+    needed = np.setdiff1d(every_row, optional)
+
+    # A shard is embedded whole or, outside a sample, as its needed rows and later its others.
+    outputs: list[Outputs] = []
+    for rows in (every_row, needed, optional):
+        passes = _passes(context, weights, shards, _not_in(outputs, rows))
+        outputs += pipelines.cached_outputs(passes, advance)
+    if not outputs:
+        smallest = sorted(_passes(context, weights, shards, every_row), key=lambda p: len(p.rows))
+        outputs = pipelines.run_passes(smallest[: pipelines.pass_slots()], name, advance)
+    speed = images_per_second(Outputs.join(outputs))
+    needed, optional = _not_in(outputs, needed), _not_in(outputs, optional)
     if len(needed) / speed > max(share.limit - time.time(), NEGLIGIBLE_SECONDS):
         raise OutOfTimeError(f"embedding needs {duration(len(split.photos) / speed)}")
     seconds = max(share.stretch - AFTER_EMBEDDING_SECONDS - time.time(), NEGLIGIBLE_SECONDS)
-    affordable = np.clip(seconds * speed - len(needed), 0, len(optional))
-    rest = np.union1d(needed, optional[: int(affordable)])
+    parts = [part for _, part in select(shards, optional)]
+    affordable = len(needed) + np.cumsum([len(part) for part in parts]) <= seconds * speed
+    rest = np.sort(np.concatenate([needed, *parts[: affordable.sum()]]))
     outputs += pipelines.run_passes(_passes(context, weights, shards, rest), name, advance)
     done = Outputs.join(outputs)
     used = np.intersect1d(train, done.rows)
@@ -103,6 +104,10 @@ def token_passes(context: Context, architecture: Architecture) -> list[Pass]:
 
 def read_tokens(passes: Sequence[Pass], rows: np.ndarray) -> np.ndarray:
     return np.concatenate([order.cached_tokens()[np.isin(order.rows, rows)] for order in passes])
+
+
+def _not_in(outputs: Sequence[Outputs], rows: np.ndarray) -> np.ndarray:
+    return rows[~np.isin(rows, [row for output in outputs for row in output.rows])]
 
 
 def _weights(context: Context, architecture: Architecture) -> Weights:

@@ -54,7 +54,13 @@ def test_an_autoscaling_cluster_with_no_workers_is_scaled_up(tmp_path, arguments
     config = {
         "cluster_name": "test",
         "max_workers": 1,
-        "provider": {"type": "fake_multinode", "launch_multiple": True, "head_node_id": head_id}
+        # As an external one, since Ray's wheel lacks the defaults file of "fake_multinode".
+        "provider": {
+            "type": "external",
+            "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
+            "gcs_address": "127.0.0.1:6379",
+            "head_node_id": head_id,
+        }
         | dict.fromkeys(
             ("use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"), True
         ),
@@ -69,7 +75,11 @@ def test_an_autoscaling_cluster_with_no_workers_is_scaled_up(tmp_path, arguments
             },
         },
         "auth": {},
+        "file_mounts": {},
+        "cluster_synced_files": [],
     }
+    steps = ("initialization", "setup", "head_setup", "worker_setup")
+    config |= {f"{step}_commands": [] for step in (*steps, "head_start_ray", "worker_start_ray")}
     (tmp_path / "cluster.json").write_text(json.dumps(config))
     fake = dict.fromkeys(("RAY_FAKE_CLUSTER", "RAY_enable_autoscaler_v2"), "1")
     fake |= dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), head_id)

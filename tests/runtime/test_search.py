@@ -18,6 +18,7 @@ from imgcls.inference.evaluate import evaluate
 from imgcls.models.architecture import FLATTEN, Architecture, dense
 from imgcls.options import Options
 from imgcls.run import open_run, pull
+from imgcls.runtime import pipelines
 from imgcls.runtime.prediction import predict_on_cluster
 from imgcls.search.driver import run_study
 from imgcls.study import Augmentation, Estimator, Network, Range, Study
@@ -128,6 +129,29 @@ def test_general_study_and_its_cache(tmp_path, monkeypatch):
     depths = [entries(run)["test_vit-finetune"]["params"]["depth"] for run in (first, second)]
     assert depths == [0.25, 1]
     assert {path: path.stat().st_mtime_ns for path in cache.rglob("*.*")} == written
+
+
+def test_after_a_sample_only_the_other_photos_are_embedded(tmp_path, monkeypatch):
+    monkeypatch.setenv("IMGCLS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("imgcls.search.finetune.LEAST_EPOCHS", math.inf)
+    weights = tmp_path / "w.safetensors"
+    safetensors.torch.save_file(timm.create_model("test_vit").state_dict(), weights)
+    embedded, distribute = [], pipelines.distribute
+
+    def counting(function, orders, name, *gpus):
+        embedded.extend(row for order in orders if "embed" in name for row in order.rows)
+        return distribute(function, orders, name, *gpus)
+
+    monkeypatch.setattr(pipelines, "distribute", counting)
+    data = make_folders(tmp_path / "data", count=100)
+    options = {"models": f"test_vit={weights}", "image_size": 32, "budget": "1h"}
+    with monkeypatch.context() as short_of_time:
+        short_of_time.setattr("imgcls.search.embeddings.NEGLIGIBLE_SECONDS", 0)
+        short_of_time.setattr("imgcls.search.embeddings.AFTER_EMBEDDING_SECONDS", 3600)
+        assert "trained on" in entries(imgcls.tune(data, **options))["test_vit-probe"]["note"]
+    whole = entries(imgcls.tune(data, **options))["test_vit-probe"]
+    assert whole["status"] == "complete" and whole["test"]["accuracy"] > 0.9
+    assert sorted(embedded) == list(range(200))
 
 
 def test_everything_on_s3(tmp_path, s3_bucket):
