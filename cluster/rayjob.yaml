@@ -34,8 +34,8 @@ spec:
                 limits: { cpu: "8", memory: 48Gi }
     workerGroupSpecs:
       - groupName: gpu
-        replicas: 0
-        minReplicas: 0
+        replicas: 1
+        minReplicas: 1
         maxReplicas: 2
         rayStartParams: {}
         template:

@@ -75,5 +75,5 @@ def test_equally_many_mistakes_are_ranked_by_loss():
         predicted = labels ^ np.isin(np.arange(len(labels)), wrong)
         return metrics.scores(labels, np.where(np.eye(2)[predicted], confidence, 1 - confidence))
 
-    timid, sure = score([0, 1, 2, 3], 0.8), score([0, 1, 300, 301], 0.99)
+    timid, sure = score([0, 1, 2, 300], 0.8), score([0, 1, 300, 301], 0.99)
     assert timid["macro_f1"] > sure["macro_f1"] and metrics.rank(sure) > metrics.rank(timid)
