@@ -5,6 +5,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from imgcls.errors import ImgclsError
+from imgcls.hardware import collect_garbage_less_often
 
 if TYPE_CHECKING:
     from imgcls.inference.classifier import Classifier
@@ -26,6 +27,7 @@ def tune(data: str | os.PathLike[str], **options: Any) -> "Run":
 
 def load(model: str | os.PathLike[str]) -> "Classifier":
     """Load a saved model, or a run's best one."""
+    collect_garbage_less_often()
     from imgcls import storage
     from imgcls.inference.classifier import Classifier
     from imgcls.models.saving import load_model

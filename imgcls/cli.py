@@ -1,5 +1,6 @@
 """The `imgcls` command. Each subcommand imports what it needs, so that help is instant."""
 
+import functools
 import json as json_format
 import sys
 from pathlib import Path
@@ -52,18 +53,17 @@ def audit(data: str, /, *, json: bool = False) -> None:
         check_classes(entry.label for entry in manifest.entries)
         advance = progress.counting("Checking photos", len(manifest.entries))
         checked = audit(manifest, default_cache(), advance)
-    result = checked.to_json()
-    print(
-        json_format.dumps(result, indent=1)
-        if json
-        else "\n".join(describe_audit(result, full=True))
-    )
     try:
         notes = make_split(checked.photos, Shares(), groups=None, seed=0).notes
     except imgcls.ImgclsError as error:
         notes = [f"A search would stop here: {error}"]
+    result = checked.to_json()
+    if json:
+        print(json_format.dumps(result, indent=1))
+    else:
+        print(*describe_audit(result, full=True), sep="\n")
     for note in notes:
-        progress.say(note)
+        print(note, file=sys.stderr if json else sys.stdout)
 
 
 @app.command
@@ -99,7 +99,20 @@ def predict(
     """
     from imgcls.inference.batch import predict_to_files
 
-    predict_to_files(model, paths, out, tile, explain, background, address)
+    on_cluster = None
+    if address:
+        from imgcls.runtime.prediction import predict_on_cluster
+
+        on_cluster = functools.partial(predict_on_cluster, address=address)
+    predict_to_files(
+        model,
+        paths,
+        out=out,
+        tile=tile,
+        explain=explain,
+        background=background,
+        on_cluster=on_cluster,
+    )
 
 
 @app.command

@@ -1,5 +1,7 @@
 """What the `imgcls` command and the jobs share: option parsing and how errors end."""
 
+import atexit
+import gc
 import os
 import sys
 import time
@@ -8,6 +10,7 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from imgcls.errors import ImgclsError
+from imgcls.hardware import collect_garbage_less_often
 from imgcls.options import Options
 
 FlatOptions = Annotated[Options | None, Parameter(name="*")]
@@ -24,6 +27,8 @@ def new_app(name: str, summary: str) -> App:
 
 
 def run_app(app: App) -> None:
+    collect_garbage_less_often()
+    atexit.register(gc.freeze)  # spares the exit a last sweep through all that torch has made
     try:
         app()
     except BrokenPipeError:  # the reader, such as `head`, has had enough

@@ -1,6 +1,7 @@
 """Using this machine's cores and memory well."""
 
 import ctypes
+import gc
 import itertools
 import os
 import platform
@@ -14,6 +15,7 @@ Result = TypeVar("Result")
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 ITEMS_PER_TASK = 8
+OBJECTS_PER_COLLECTION = 100_000
 
 
 def cores() -> int:
@@ -46,3 +48,9 @@ def keep_freed_memory() -> None:
 def release_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def collect_garbage_less_often() -> None:
+    """At Python's own rate, a sixth of the time to import torch or Ray goes on finding none."""
+    if 0 < gc.get_threshold()[0] < OBJECTS_PER_COLLECTION:
+        gc.set_threshold(OBJECTS_PER_COLLECTION)

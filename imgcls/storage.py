@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -76,9 +77,14 @@ def write_bytes(location: str, content: bytes) -> None:
 
 
 @contextlib.contextmanager
-def writing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Give a scratch file that replaces the local `path` only if the block succeeds."""
-    target = Path(path)
+def writing(location: str) -> Iterator[Path]:
+    """Give a local scratch file that goes to `location` only if the block succeeds."""
+    if is_remote(location):
+        with tempfile.TemporaryDirectory() as scratch:
+            yield (partial := Path(scratch, PARTIAL))
+            write_bytes(location, partial.read_bytes())
+        return
+    target = Path(location)
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:

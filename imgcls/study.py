@@ -5,27 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from imgcls.data.augmentation import Augmentation as Augmentation
+from imgcls.data.demo import Demo as Demo
 from imgcls.data.split import Shares as Shares
 from imgcls.errors import ImgclsError
 from imgcls.models.architecture import Architecture
-
-
-@dataclass(frozen=True, kw_only=True)
-class Augmentation:
-    """Each value is the most that one image can get."""
-
-    flip: bool = False
-    vertical_flip: bool = False
-    rotation: float = 0
-    """Degrees either way."""
-    zoom: float = 0
-    shift: float = 0
-    brightness: float = 0
-    blur: float = 0
-    """Gaussian sigma, in pixels."""
-    noise: float = 0
-    """Gaussian sigma, as a share of white."""
-    random_order: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,17 +82,6 @@ class Estimator:
 
 
 Candidate = Network | Estimator
-
-
-@dataclass(frozen=True, kw_only=True)
-class Demo:
-    """The generated set that a job falls back on when it is given no data."""
-
-    subject: Literal["concrete", "vehicles"]
-    classes: Sequence[str]
-    photos_per_class: int = 60
-    size: int = 128
-    budget: str = "3m"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,9 +1,10 @@
 """Writing CSV files that are safe to open in a spreadsheet."""
 
+import contextlib
 import csv
-import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO
 
 from imgcls import storage
@@ -29,11 +30,22 @@ class TableWriter:
         self._writer.writerow(as_text(row.get(column)) for column in self._columns)
 
 
+@contextlib.contextmanager
+def writing_table(location: str | None, columns: Sequence[str]) -> Iterator[TableWriter]:
+    """The file appears only when it is whole. With no location, rows go to standard output."""
+    if not location:
+        yield TableWriter(sys.stdout, columns)
+        return
+    with (
+        storage.writing(storage.absolute(location)) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as stream,
+    ):
+        yield TableWriter(stream, columns)
+
+
 def write_table(
     location: str, columns: Sequence[str], rows: Iterable[Mapping[str, object]]
 ) -> None:
-    text = io.StringIO()
-    writer = TableWriter(text, columns)
-    for row in rows:
-        writer.write(row)
-    storage.write_bytes(location, text.getvalue().encode(errors="backslashreplace"))
+    with writing_table(location, columns) as table:
+        for row in rows:
+            table.write(row)

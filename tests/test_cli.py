@@ -69,3 +69,8 @@ def test_formulas_are_escaped(cell):
 @given(st.integers().map(str) | st.from_regex(r"\w.*", fullmatch=True))
 def test_nothing_else_is(cell):
     assert as_text(cell) == cell
+
+
+def test_audit_names_a_rare_class(tmp_path):
+    make_folders(make_folders(tmp_path, ["a", "b", "rare"], count=4), count=20)
+    assert "Few photos of rare (4)." in run("audit", tmp_path).stdout

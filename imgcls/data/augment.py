@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
 
-if TYPE_CHECKING:
-    from imgcls.study import Augmentation
+from imgcls.data.augmentation import Augmentation
 
 Uniform = Callable[[float, float], torch.Tensor]
 
 
-def augment(pixels: torch.Tensor, settings: "Augmentation", seed: int) -> torch.Tensor:
+def augment(pixels: torch.Tensor, settings: Augmentation, seed: int) -> torch.Tensor:
     """Takes and returns uint8 pixels shaped (images, height, width, channels)."""
     generator = torch.Generator(pixels.device).manual_seed(seed)
 
@@ -40,7 +38,7 @@ def augment(pixels: torch.Tensor, settings: "Augmentation", seed: int) -> torch.
     return images.round_().clamp_(0, 255).to(torch.uint8).permute(0, 2, 3, 1).contiguous()
 
 
-def _move(images: torch.Tensor, settings: "Augmentation", uniform: Uniform) -> torch.Tensor:
+def _move(images: torch.Tensor, settings: Augmentation, uniform: Uniform) -> torch.Tensor:
     """Flips, rotation, zoom and shift, in one resampling."""
     mirror_x = torch.where(uniform(0, 1) < 0.5 * settings.flip, -1.0, 1.0)
     mirror_y = torch.where(uniform(0, 1) < 0.5 * settings.vertical_flip, -1.0, 1.0)

@@ -1,16 +1,28 @@
 """Small generated sets, so that every job runs before its user has any photos."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from imgcls import storage
 from imgcls.errors import ImgclsError
-from imgcls.study import Demo
 
 Random = np.random.Generator
+
+
+@dataclass(frozen=True, kw_only=True)
+class Demo:
+    """The generated set that a job falls back on when it is given no data."""
+
+    subject: Literal["concrete", "vehicles"]
+    classes: Sequence[str]
+    photos_per_class: int = 60
+    size: int = 128
+    budget: str = "3m"
 
 
 def generate_demo(demo: Demo, cache: str) -> str:

@@ -15,6 +15,8 @@ from imgcls.data.groups import find_groups
 from imgcls.data.manifest import SPLITS, Skipped
 from imgcls.errors import ImgclsError
 
+FEW_PHOTOS = 15
+
 
 @dataclass(frozen=True)
 class Shares:
@@ -172,7 +174,13 @@ def _concerns(
     if spanning := sorted(group for group, splits in spread.items() if splits > 1):
         notes.append(
             f"{len(spanning)} groups span the given splits, which can flatter the scores: "
-            f"{', '.join(spanning[:10])}{', …' * (len(spanning) > 10)}."
+            f"{_some(spanning)}."
+        )
+    counts = Counter(photo.label for photo in photos)
+    if rare := [f"{label} ({counts[label]})" for label in classes if counts[label] < FEW_PHOTOS]:
+        notes.append(
+            f"Few photos of {_some(rare)}. One or two held-out photos decide such a class's score "
+            f"and sway macro-F1: aim for {2 * FEW_PHOTOS} or more."
         )
     spellings: dict[str, str] = {}
     for label in classes:
@@ -182,5 +190,9 @@ def _concerns(
     present = {(photo.label, photo.split) for photo in photos}
     for name in SPLITS:
         if absent := [label for label in classes if (label, name) not in present]:
-            notes.append(f"The {name} split has no photos of: {', '.join(absent)}.")
+            notes.append(f"The {name} split has no photos of: {_some(absent)}.")
     return notes
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + ", …" * (len(names) > 10)

@@ -1,21 +1,20 @@
 """`imgcls predict`: streaming predictions into CSV files and a gallery."""
 
 import contextlib
+import math
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
 
-import imgcls
 from imgcls import storage
 from imgcls.errors import ImgclsError
 from imgcls.inference.classifier import Classifier, Prediction
+from imgcls.inference.gallery import Gallery
 from imgcls.inference.inputs import expand
 from imgcls.inference.tiles import background_class
-from imgcls.report.gallery import Gallery
-from imgcls.tables import TableWriter
-from imgcls.terminal import Terminal
+from imgcls.models.saving import load_model
+from imgcls.tables import TableWriter, writing_table
+from imgcls.terminal import Terminal, counted
 
 FAR_LARGER = 9  # in area
 BOX = ("left", "top", "right", "bottom")
@@ -24,14 +23,16 @@ BOX = ("left", "top", "right", "bottom")
 def predict_to_files(
     model: str,
     paths: Sequence[str],
-    out: str | None,
-    tile: bool,
-    explain: Path | None,
-    background: str | None,
-    address: str | None,
+    *,
+    out: str | None = None,
+    tile: bool = False,
+    explain: Path | None = None,
+    background: str | None = None,
+    on_cluster: Callable[..., Iterator[Prediction]] | None = None,
 ) -> None:
+    """`on_cluster` takes the place of `Classifier.stream`."""
     files = _find_files(paths, out)
-    classifier, terminal = imgcls.load(model), Terminal(sys.stderr)
+    classifier, terminal = Classifier(load_model(storage.absolute(model))), Terminal(sys.stderr)
     card, scores = classifier.card, [f"p_{name}" for name in classifier.classes]
     focus = (card.recall["class"], True) if card.recall else None
     tiles_out, trained_on = None, "×".join(map(str, card.photo_size))
@@ -39,49 +40,39 @@ def predict_to_files(
         background = card.classes[background_class(card, background)]
         terminal.say(f"Tiles of {trained_on} px; background class: {background}.")
         focus = (background, False)
-        stem = out.removesuffix(".csv") if out else None
-        explain = explain or (
-            Path(f"{stem}-overlays") if stem and not storage.is_remote(stem) else None
-        )
-        tiles_out = f"{stem}-tiles.csv" if stem else explain and str(explain / "tiles.csv")
+        tiles_out, explain = _tile_destinations(out, explain)
         if not tiles_out:
             terminal.say("Add --out or --explain to keep each tile's scores and the overlays.")
     gallery = Gallery(explain, card.name, focus) if explain else None
-    settings = {"tile": tile, "explain": bool(gallery), "background": background}
+    stream = on_cluster if on_cluster and len(files) > 1 else Classifier.stream
+    large_area = FAR_LARGER * max(math.prod(card.photo_size), 224**2)
     unreadable = flagged = large = 0
     with contextlib.ExitStack() as stack:
-        stream = stack.enter_context(_writing(out)) if out else sys.stdout
-        photos = TableWriter(stream, ("path", "label", "confidence", *scores, "review", "error"))
-        tiles = tiles_out and TableWriter(
-            stack.enter_context(_writing(tiles_out)), ("path", *BOX, *scores)
-        )
+        columns = ("path", "label", "confidence", *scores, "review", "error")
+        photos = stack.enter_context(writing_table(out, columns))
+        tiles = tiles_out and stack.enter_context(writing_table(tiles_out, ("path", *BOX, *scores)))
         if out or not sys.stdout.isatty():
             stack.enter_context(terminal.live())
         advance = terminal.counting("Classifying", len(files))
-        for prediction in _predictions(classifier, files, settings, address):
-            photos.write(_row(prediction))
-            if tiles and prediction.tiles:
-                for box, p in zip(
-                    prediction.tiles.boxes, prediction.tiles.probabilities, strict=True
-                ):
-                    values = dict(zip((*BOX, *scores), (*box, *p.round(6).tolist()), strict=True))
-                    tiles.write({"path": prediction.path} | values)
+        for found in stream(
+            classifier, files, tile=tile, explain=bool(gallery), background=background
+        ):
+            photos.write(_row(found))
+            if tiles:
+                _write_tiles(tiles, found, scores)
             if gallery:
-                gallery.add(prediction)
-            unreadable += bool(prediction.error)
-            flagged += bool(prediction.review)
-            width, height = prediction.size or (0, 0)
-            large += width * height >= FAR_LARGER * max(
-                card.photo_size[0] * card.photo_size[1], 224**2
-            )
+                gallery.add(found)
+            unreadable += bool(found.error)
+            flagged += bool(found.review)
+            large += math.prod(found.size or [0]) >= large_area
             advance()
     terminal.say(
-        f"{len(files) - unreadable} classified, {flagged} to review, {unreadable} unreadable."
+        f"{len(files) - unreadable:,} classified, {flagged:,} to review, {unreadable:,} unreadable."
     )
     if large and not tile:
         terminal.say(
-            f"{large} photos are far larger than the {trained_on} px "
-            "ones the model trained on. Shrinking them can erase small defects: try --tile."
+            f"{counted(large, 'photo')} far larger than the {trained_on} px that the model trained "
+            "on had to be shrunk, which can erase small defects: try --tile."
         )
     for written in filter(None, (out, tiles_out, gallery and gallery.write())):
         terminal.say(f"Wrote {written}")
@@ -98,14 +89,20 @@ def _find_files(paths: Sequence[str], out: str | None) -> list[str]:
     return files
 
 
-def _predictions(
-    classifier: Classifier, files: list[str], settings: dict[str, Any], address: str | None
-) -> Iterator[Prediction]:
-    if address and len(files) > 1:
-        from imgcls.runtime.prediction import predict_on_cluster
+def _tile_destinations(out: str | None, explain: Path | None) -> tuple[str | None, Path | None]:
+    """The table of tiles, and the folder of overlays."""
+    if not out:
+        return str(explain / "tiles.csv") if explain else None, explain
+    stem = out[: -len(".csv")]
+    beside = None if storage.is_remote(stem) else Path(f"{stem}-overlays")
+    return f"{stem}-tiles.csv", explain or beside
 
-        return predict_on_cluster(classifier, files, settings, address)
-    return classifier.stream(files, **settings)
+
+def _write_tiles(table: TableWriter, prediction: Prediction, scores: Sequence[str]) -> None:
+    if tiles := prediction.tiles:
+        for box, p in zip(tiles.boxes, tiles.probabilities.round(6).tolist(), strict=True):
+            values = dict(zip((*BOX, *scores), (*box, *p), strict=True))
+            table.write({"path": prediction.path} | values)
 
 
 def _row(prediction: Prediction) -> dict[str, object]:
@@ -116,18 +113,3 @@ def _row(prediction: Prediction) -> dict[str, object]:
         "review": "; ".join(prediction.review),
         "error": prediction.error,
     }
-
-
-@contextlib.contextmanager
-def _writing(location: str) -> Iterator[IO[str]]:
-    """The file appears only when it is whole."""
-    with tempfile.TemporaryDirectory() as scratch:
-        remote = storage.is_remote(location)
-        local = f"{scratch}/out.csv" if remote else storage.absolute(location)
-        with (
-            storage.writing(local) as partial,
-            partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as stream,
-        ):
-            yield stream
-        if remote:
-            storage.write_bytes(location, storage.read_bytes(local))

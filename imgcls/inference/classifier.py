@@ -1,5 +1,6 @@
 """A saved model as users call it."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from imgcls.hardware import keep_freed_memory, map_in_threads
 from imgcls.inference.inputs import Source, expand, open_source
 from imgcls.inference.tiles import TileScores, background_class, score_tiles
 from imgcls.models.folding import fold_norms
-from imgcls.models.gradcam import heat_maps
+from imgcls.models.gradcam import heat_maps, keeping_feature_maps
 from imgcls.models.model import Model
 from imgcls.models.precision import best_device
 from imgcls.report.pictures import overlay, thumbnail
@@ -93,7 +94,7 @@ class Classifier:
         prepared = map_in_threads(lambda source: self._prepare(source, explain), expand(images))
         while batch := list(itertools.islice(prepared, BATCH)):
             if readable := [item for item in batch if item.pixels is not None]:
-                self._classify(readable)
+                self._classify(readable, explain)
             yield from (item.prediction for item in batch)
 
     def _prepare(self, source: Source, explain: bool) -> _Prepared:
@@ -108,23 +109,24 @@ class Classifier:
         preview = thumbnail(decoded.image, OVERLAY_SIDE) if explain else None
         return _Prepared(prediction, preprocessing.resize(decoded.image), preview)
 
-    def _classify(self, batch: list[_Prepared]) -> None:
-        pixels = np.stack([item.pixels for item in batch if item.pixels is not None])
-        features, logits = self.model.outputs(pixels)
+    def _classify(self, batch: list[_Prepared], explain: bool) -> None:
+        net, pixels = self.model.net, [item.pixels for item in batch if item.pixels is not None]
+        with keeping_feature_maps(net) if explain else contextlib.nullcontext([]) as maps:
+            features, logits = self.model.outputs(np.stack(pixels))
         probabilities, recall = self.model.probabilities(logits), self.card.recall
+        explained = probabilities.argmax(axis=1)
         limit = self.card.unfamiliar_distance
         unfamiliar = self.model.distance_to_familiar(features) > limit if limit else None
         for row, item in enumerate(batch):
             prediction = self._decide(item.prediction, probabilities[row])
             if recall and prediction.probabilities[recall["class"]] >= recall["threshold"]:
                 prediction.review.insert(0, f"possible {recall['class']}")
+                explained[row] = self.classes.index(recall["class"])  # what the reviewer looks for
             if unfamiliar is not None and unfamiliar[row]:
                 prediction.review.append("unfamiliar")
-            if item.preview:
-                heat = heat_maps(
-                    self.model.net, pixels[row, None], probabilities[row, None].argmax(1)
-                )
-                prediction.overlay = overlay(item.preview, heat[0])
+        if explain:
+            for item, heat in zip(batch, heat_maps(net, maps, explained), strict=True):
+                item.prediction.overlay = item.preview and overlay(item.preview, heat)
 
     def _predict_tiled(self, source: Source, background: int, explain: bool) -> Prediction:
         prediction = Prediction(source if isinstance(source, str) else None)

@@ -60,7 +60,7 @@ def export_onnx(model: Model, path: Path) -> float:
         preprocessing=json.dumps(vars(preprocessing) | {"resample": "bicubic"}),
         recall=json.dumps(card.recall),
     )
-    with storage.writing(path) as partial:
+    with storage.writing(str(path)) as partial:
         partial.write_bytes(program.model_proto.SerializeToString())
         session, difference = onnxruntime.InferenceSession(partial), 0.0
         for count in (1, 5):

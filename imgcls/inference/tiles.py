@@ -63,12 +63,12 @@ def score_photo(grid: np.ndarray, background: int) -> tuple[np.ndarray, np.ndarr
     """A photo's class probabilities, and its heat map, from its grid of tile probabilities.
 
     A real defect shows in every tile that overlaps it, so each patch takes the mean log-odds of its
-    tiles, which quiets lone false alarms. The photo's odds are then the mean of its patches' odds:
-    the likelihood ratio for a defect somewhere. Unlike the maximum, it does not grow with size.
+    tiles, which quiets lone false alarms. The photo takes the root mean square of the patches'
+    odds: their maximum would grow with its size, and their mean would drown a small defect.
     """
     log_p = np.log(grid.clip(1e-12))
     log_odds = np.pad(log_p - log_p[..., background, None], ((1, 1), (1, 1), (0, 0)), mode="edge")
     patches = (log_odds[1:, 1:] + log_odds[1:, :-1] + log_odds[:-1, 1:] + log_odds[:-1, :-1]) / 4
     flat = patches.reshape(-1, grid.shape[-1])
-    odds = np.exp(flat).mean(axis=0)
+    odds = np.sqrt(np.exp(2 * flat).mean(axis=0))
     return odds / odds.sum(), 1 - softmax(flat)[:, background].reshape(patches.shape[:2])

@@ -8,7 +8,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from imgcls.models.network import Net
 
 # In these timm families a norm that is declared after a convolution takes that one's output.
-FAMILIES = ("EfficientNet", "MobileNetV3")
+FAMILIES = ("EfficientNet", "MobileNetV3", "ResNet")
 
 
 def fold_norms(net: Net) -> Net:

@@ -1,5 +1,9 @@
 """Grad-CAM heat maps, for convolutional and attention-based networks alike."""
 
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -7,11 +11,23 @@ import torch.nn.functional as F
 from imgcls.models.network import Net
 
 
-def heat_maps(net: Net, pixels: np.ndarray, targets: np.ndarray) -> np.ndarray:
+@contextlib.contextmanager
+def keeping_feature_maps(net: Net) -> Iterator[list[torch.Tensor]]:
+    """Those of every pass inside the block, so that explaining it needs no second pass."""
+    batches: list[torch.Tensor] = []
+    caller = threading.get_ident()
+
+    def keep(trunk: object, inputs: object, output: torch.Tensor) -> None:
+        if threading.get_ident() == caller:  # a server's threads may share one model
+            batches.append(output)
+
+    with net.trunk.register_forward_hook(keep):
+        yield batches
+
+
+def heat_maps(net: Net, feature_maps: Sequence[torch.Tensor], targets: np.ndarray) -> np.ndarray:
     """For each image, where the evidence for its target class lies: 0 to 1, at the input's size."""
-    device = net.trunk.mean.device
-    with torch.no_grad():
-        features = net.eval().feature_map(torch.tensor(pixels, device=device))
+    features, device = torch.cat(list(feature_maps)), net.trunk.mean.device
     # Only the head needs a backward pass. cuDNN's LSTM has none outside training.
     with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
         logits = net.head(net.trunk.pool(features.requires_grad_()))
@@ -21,6 +37,6 @@ def heat_maps(net: Net, pixels: np.ndarray, targets: np.ndarray) -> np.ndarray:
     heat = (weights * net.trunk.as_grid(features.detach())).sum(1, keepdim=True)
     if features.ndim == 3:  # tokens are layer-normalised, so their zero means nothing
         heat = heat - heat.mean((2, 3), keepdim=True)
-    heat = F.interpolate(heat.relu(), size=pixels.shape[1:3], mode="bilinear")[:, 0]
+    heat = F.interpolate(heat.relu(), size=net.trunk.architecture.size, mode="bilinear")[:, 0]
     heat = heat - heat.amin((1, 2), keepdim=True)
     return (heat / heat.amax((1, 2), keepdim=True).clamp_min(1e-12)).cpu().numpy()

@@ -25,7 +25,7 @@ SUSPECTS_FILE = "suspect_labels.csv"
 
 
 def save_heat_maps(run: Run, split: Split, model: "Model", test: np.ndarray) -> None:
-    from imgcls.models.gradcam import heat_maps
+    from imgcls.models.gradcam import heat_maps, keeping_feature_maps
 
     architecture, pictures = model.card.architecture, []
     if model.estimator or not architecture.has_feature_map:
@@ -33,8 +33,9 @@ def save_heat_maps(run: Run, split: Split, model: "Model", test: np.ndarray) -> 
     rows = split.rows("test")
     for row, image in _open(split, _across_classes(split, rows, HEAT_MAPS), architecture.size):
         probabilities = test[np.searchsorted(rows, row)]
-        pixels = architecture.preprocessing.resize(image)[None]
-        heat = heat_maps(model.net, pixels, probabilities[None].argmax(axis=1))[0]
+        with keeping_feature_maps(model.net) as maps:
+            model.outputs(architecture.preprocessing.resize(image)[None])
+        heat = heat_maps(model.net, maps, probabilities[None].argmax(axis=1))[0]
         shown = overlay(thumbnail(image, SIDE), heat)
         pictures.append(
             _verdict(split, row, probabilities) | {"image": data_address(encode(shown))}

@@ -2,6 +2,10 @@
 
 import os
 
+from imgcls.hardware import collect_garbage_less_often
+
+collect_garbage_less_often()  # each of our Ray workers passes here before its heavy imports
+
 # Ray reads these when it is imported or first used. A value that the user has set wins.
 for name, value in {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # else every worker rebuilds the environment

@@ -1,13 +1,18 @@
 """Named queues through which a Tune trial and its Train workers talk."""
 
 import asyncio
+import contextlib
+import threading
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import ray
 
 from imgcls.runtime.cluster import ON_HEAD
+
+PROGRESS = "progress"  # from every Train run's leader to the driver
 
 
 class Mailbox:
@@ -35,3 +40,20 @@ class Channel:
 
     def receive(self) -> Any:
         return ray.get(self.mailbox.get.remote(self.name))
+
+    def post(self, message: object) -> None:
+        """Like `send`, but it does not wait."""
+        self.mailbox.put.remote(self.name, message)
+
+    @contextlib.contextmanager
+    def relayed_to(self, handle: Callable[[Any], None]) -> Iterator[None]:
+        def relay() -> None:
+            for message in iter(self.receive, None):
+                handle(message)
+
+        (thread := threading.Thread(target=relay, daemon=True)).start()
+        try:
+            yield
+        finally:
+            self.post(None)
+            thread.join(timeout=5)

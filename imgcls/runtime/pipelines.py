@@ -1,6 +1,7 @@
 """The Ray Data pipelines: decoding into shards, streaming them, and running networks over them."""
 
 import functools
+import math
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -13,8 +14,8 @@ from imgcls import storage
 from imgcls.data.shards import Shard, select, to_column
 from imgcls.errors import ImgclsError, describe
 from imgcls.hardware import map_in_threads, release_freed_memory
-from imgcls.models.forward import Outputs, Pass, Weights
 from imgcls.runtime import cluster
+from imgcls.training.passes import Outputs, Pass, Weights
 
 if TYPE_CHECKING:
     from imgcls.models.network import Net
@@ -25,11 +26,16 @@ Advance = Callable[[int], None]
 
 READ_CPUS = 0.25  # reading must fit in what training workers leave unreserved
 MOST_ORDERS_PER_TASK = 6
+TASK_SECONDS = 4  # progress is shown as tasks end
 STORE_SHARE = 0.3
 
 
 def distribute(
-    function: Callable[[Order], Result], orders: Sequence[Order], name: str, gpus: int = 0
+    function: Callable[[Order], Result],
+    orders: Sequence[Order],
+    name: str,
+    gpus: int = 0,
+    per_task: int = MOST_ORDERS_PER_TASK,
 ) -> Iterator[Result]:
     """Each order runs on a core or a GPU. Results come as they finish."""
     if not orders:
@@ -43,7 +49,7 @@ def distribute(
         return {"result": pickle.dumps([function(order) for order in pickle.loads(row["order"])])}
 
     work.__name__ = Worker.__name__ = function.__name__.strip("_")
-    tasks = _orders(list(_in_bundles(orders, gpus or cluster.cpus())))
+    tasks = _orders(list(_in_bundles(orders, gpus or cluster.cpus(), per_task)))
     if gpus:
         pool = ray.data.ActorPoolStrategy(min_size=1, max_size=gpus)
         dataset = tasks.map(Worker, compute=pool, num_gpus=1, num_cpus=0)
@@ -96,13 +102,18 @@ def cached_outputs(passes: Sequence[Pass], advance: Advance) -> list[Outputs]:
     return outputs
 
 
-def run_passes(passes: Sequence[Pass], name: str, advance: Advance) -> list[Outputs]:
+def run_passes(
+    passes: Sequence[Pass], name: str, advance: Advance, images_per_second: float = math.inf
+) -> list[Outputs]:
     outputs = cached_outputs(passes, advance)
     done = {found.rows[0] for found in outputs}
     missing = [order for order in passes if order.rows[0] not in done]
     # Largest first, so that no core waits long for the last one.
     missing.sort(key=lambda order: -len(order.rows))
-    for output in distribute(_forward, missing, name, cluster.gpus()):
+    largest = max((len(order.rows) for order in missing), default=1)
+    per_task = TASK_SECONDS * images_per_second / max(1, pass_slots()) / largest
+    per_task = int(np.clip(per_task, 1, MOST_ORDERS_PER_TASK))
+    for output in distribute(_forward, missing, name, cluster.gpus(), per_task):
         outputs.append(output)
         advance(len(output.rows))
     return outputs
@@ -113,11 +124,11 @@ def pass_slots() -> int:
     return cluster.gpus() or cluster.cpus()
 
 
-def _in_bundles(orders: Sequence[Order], slots: int) -> Iterator[Sequence[Order]]:
+def _in_bundles(orders: Sequence[Order], slots: int, most: int) -> Iterator[Sequence[Order]]:
     """A slot idles for up to 0.1 s between tasks. The last ones are small, so all end together."""
     start = 0
     while left := len(orders) - start:
-        size = min(MOST_ORDERS_PER_TASK, max(1, left // (2 * max(1, slots))))
+        size = min(most, max(1, left // (2 * max(1, slots))))
         yield orders[start : start + size]
         start += size
 

@@ -11,14 +11,14 @@ from imgcls.inference.classifier import Classifier, Prediction
 from imgcls.runtime import cluster
 from imgcls.runtime.pipelines import distribute
 
-FILES_PER_TASK = 64
+FILES_PER_TASK = 128
 
 
 def predict_on_cluster(
-    classifier: Classifier, files: Sequence[str], settings: dict[str, Any], address: str
+    classifier: Classifier, files: Sequence[str], *, address: str, **settings: Any
 ) -> Iterator[Prediction]:
     """The model travels through the object store; every node must see the photos."""
-    size = 1 if settings["tile"] else FILES_PER_TASK
+    size = 1 if settings.get("tile") else FILES_PER_TASK
     locations = [storage.absolute(file) for file in files]
     orders = [(start, locations[start : start + size]) for start in range(0, len(files), size)]
     with cluster.connected(address), cluster.scaled_up(1, lambda waiting: None):
@@ -30,7 +30,7 @@ def predict_on_cluster(
 
         early: dict[int, list[Prediction]] = {}
         done, gpus = 0, cluster.gpus()
-        for start, predictions in distribute(predict, orders, "predict", gpus):
+        for start, predictions in distribute(predict, orders, "predict", gpus, per_task=1):
             early[start] = predictions
             while done in early:  # tasks finish in any order, but rows keep the files'
                 for prediction in early.pop(done):

@@ -4,6 +4,7 @@ import datetime
 import os
 import socket
 import tempfile
+import time
 import uuid
 
 import psutil
@@ -18,12 +19,13 @@ from imgcls import storage
 from imgcls.hardware import keep_freed_memory
 from imgcls.runtime.crew import CONTINUE, READY, Job
 from imgcls.runtime.feed import make_batches
-from imgcls.runtime.mailbox import Channel
+from imgcls.runtime.mailbox import PROGRESS, Channel
 from imgcls.training.loop import train
 from imgcls.training.placement import Placement
 from imgcls.training.team import Team
 
 COLLECTIVE_TIMEOUT = datetime.timedelta(minutes=10)
+PROGRESS_SECONDS = 1
 EXPORTED = ("train_loss", "val_loss", "val_macro_f1", "images_per_second")
 
 
@@ -42,11 +44,19 @@ def serve(job: Job, placement: Placement, orders: Channel, news: Channel) -> Non
             news.send(message)
         return team.from_leader(orders.receive() if team.is_leader else None)
 
+    next_post = 0.0
+
+    def post_progress(epochs: float) -> None:
+        nonlocal next_post
+        if team.is_leader and time.monotonic() >= next_post:
+            next_post = time.monotonic() + PROGRESS_SECONDS
+            Channel(news.mailbox, PROGRESS).post((trial.id, epochs, trial.params["epochs"]))
+
     while isinstance(order := exchange(READY), tuple):
         trial, seconds = order
         trial.workers, trial.nodes = team.size, len(set(node_ids))
         tags = {"run": storage.basename(job.task.store.run), "candidate": trial.candidate}
-        for record, progress in train(job.task, trial, batches, team, seconds):
+        for record, progress in train(job.task, trial, batches, team, seconds, post_progress):
             for name, gauge in gauges.items() if team.is_leader and record.history else ():
                 gauge.set(record.history[-1][name], tags | {"trial": trial.id})
             if exchange((record, progress)) != CONTINUE:

@@ -1,7 +1,9 @@
 """A whole run, from the photos to the report."""
 
 import contextlib
+import math
 import os
+import shlex
 import signal
 import tempfile
 import threading
@@ -21,7 +23,7 @@ from imgcls.run import Run
 from imgcls.search.leaderboard import Leaderboard
 from imgcls.search.origin import start_run, write_split
 from imgcls.study import Study
-from imgcls.terminal import Terminal
+from imgcls.terminal import Terminal, duration
 
 REPORT_SECONDS = 4
 REPORT_SECONDS_PER_CANDIDATE = 0.5
@@ -54,13 +56,16 @@ def run_study(
         try:
             write_split(run, split)
             board.publish()
+            terminal.say(_outlook(run, options))
             with _logging_to(run):
                 _search(study, options, board, cache, terminal)
         except BaseException as error:
             if isinstance(error, ImgclsError) and not options.resume and not board.entries:
                 storage.remove(run.path)  # refused before any work, so the name stays free
             else:
-                terminal.say(f"Stopped. Add --name {run.name} --resume to continue.")
+                kept = f" The best model so far is {run.best}." * bool(board.ranked())
+                name = shlex.quote(run.name)
+                terminal.say(f"Stopped.{kept} Add --name {name} --resume to continue.")
             raise
         if not board.ranked():
             notes = (f"{entry['name']}: {entry['note']}" for entry in board.entries.values())
@@ -69,6 +74,12 @@ def run_study(
         _write_report(board)
     show_leaderboard(terminal, run)
     return run
+
+
+def _outlook(run: Run, options: Options) -> str:
+    seconds = options.budget_seconds()
+    limit = "with no time limit" if seconds == math.inf else f"for up to {duration(seconds)}"
+    return f"Searching {limit} (--budget), into {run.path}. Ctrl-C keeps the best model so far."
 
 
 def _search(

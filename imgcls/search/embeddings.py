@@ -11,11 +11,11 @@ from imgcls.data.shards import Shard, plan_shards, select
 from imgcls.hardware import map_in_threads
 from imgcls.models.architecture import Architecture
 from imgcls.models.backbones import fetch_weights, weights_name
-from imgcls.models.forward import Outputs, Pass, Weights
 from imgcls.runtime import cluster, pipelines
 from imgcls.search.context import Context, OutOfTimeError, Share
 from imgcls.study import Augmentation
 from imgcls.terminal import duration
+from imgcls.training.passes import Outputs, Pass, Weights
 
 LEAST_PER_CLASS = 20
 TOKEN_BYTES = 2**30
@@ -73,7 +73,7 @@ def embed(context: Context, architecture: Architecture, share: Share) -> Embeddi
     parts = [part for _, part in select(shards, optional)]
     affordable = len(needed) + np.cumsum([len(part) for part in parts]) <= seconds * speed
     rest = np.sort(np.concatenate([needed, *parts[: affordable.sum()]]))
-    outputs += pipelines.run_passes(_passes(context, weights, shards, rest), name, advance)
+    outputs += pipelines.run_passes(_passes(context, weights, shards, rest), name, advance, speed)
     done = Outputs.join(outputs)
     used = np.intersect1d(train, done.rows)
     note = f"trained on {len(used):,} of {len(train):,} photos" if len(used) < len(train) else None
@@ -91,7 +91,9 @@ def embed_views(
     )
     advance = context.terminal.counting(f"Embedding views with {name}", count * len(rows))
     views = (_passes(context, weights, shards, rows, augmentation, view) for view in range(count))
-    return [Outputs.join(pipelines.run_passes(v, f"views-{name}", advance)).features for v in views]
+    speed = plain.images_per_second
+    outputs = (pipelines.run_passes(view, f"views-{name}", advance, speed) for view in views)
+    return [Outputs.join(parts).features for parts in outputs]
 
 
 def token_passes(context: Context, architecture: Architecture) -> list[Pass]:
@@ -102,8 +104,9 @@ def token_passes(context: Context, architecture: Architecture) -> list[Pass]:
     return passes if all(map_in_threads(storage.is_file, (p.tokens_at for p in passes))) else []
 
 
-def read_tokens(passes: Sequence[Pass], rows: np.ndarray) -> np.ndarray:
-    return np.concatenate([order.cached_tokens()[np.isin(order.rows, rows)] for order in passes])
+def read_tokens(passes: Sequence[Pass], *splits: np.ndarray) -> list[np.ndarray]:
+    shards = [(order.rows, order.cached_tokens()) for order in passes]
+    return [np.concatenate([t[np.isin(rows, split)] for rows, t in shards]) for split in splits]
 
 
 def _not_in(outputs: Sequence[Outputs], rows: np.ndarray) -> np.ndarray:

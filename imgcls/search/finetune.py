@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from imgcls.models.forward import Pass
 from imgcls.models.network import cpu_state
 from imgcls.models.saving import load_model
 from imgcls.search import pretrained
@@ -16,6 +15,7 @@ from imgcls.search.networks import FEATURE_SAMPLE, run_network
 from imgcls.search.overrides import with_options
 from imgcls.search.settings import Approach
 from imgcls.study import Augmentation, Network, Range, Setting
+from imgcls.training.passes import Pass
 
 FINETUNE = "-finetune"
 DEPTHS = (1.0, 0.5, 0.25)
@@ -44,10 +44,10 @@ def run_finetune(context: Context, rungs: Sequence[pretrained.Rung], share: Shar
     least = pretrained.best_probe(context)["val"]["macro_f1"] - WITHIN_REACH
     pretrained.stop_if_perfect(context)
     for probe in pretrained.scored_probes(context):
-        architecture = pretrained.probe_architecture(context, probe, rungs)
-        cached = token_passes(context, architecture)
-        if probe["val"]["macro_f1"] >= least and (plan := _plan(context, probe, cached, share)):
-            break
+        if probe["val"]["macro_f1"] >= least:
+            architecture = pretrained.probe_architecture(context, probe, rungs)
+            if plan := _plan(context, probe, token_passes(context, architecture), share):
+                break
     else:
         raise OutOfTimeError("the time left would not cover two epochs of a leading backbone")
     net = load_model(context.run.model(probe["name"])).net

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from imgcls.data.split import apportion
 from imgcls.errors import ImgclsError
@@ -20,11 +21,12 @@ from imgcls.search.context import Context, Share
 from imgcls.search.embeddings import embed
 from imgcls.search.finish import evidence_from_features, finish, new_card
 from imgcls.study import Estimator
-from imgcls.training.fits import Fit, Matrix, Scored
+from imgcls.training.fits import Fit, Matrix, Scored, run_fit
 
 FOLDS = 4
 SEARCH_SECONDS = 10
 FINISH_SECONDS = 3
+QUICK_SIZE = 5e6  # photos × features × classes that take less time to fit than Tune does to start
 
 
 def run_heads(context: Context, candidate: Estimator, share: Share) -> None:
@@ -65,7 +67,12 @@ def run_heads(context: Context, candidate: Estimator, share: Share) -> None:
         results[fit.id] = scored
 
     context.terminal.doing(f"Searching heads for {candidate.name}")
-    search_estimators(fits, {"": matrix}, context.options.seed, on_scored)
+    if matrix.train.size * context.classes > QUICK_SIZE:
+        search_estimators(fits, {"": matrix}, context.options.seed, on_scored)
+    else:
+        with threadpool_limits(1):  # NumPy's and SciPy's pools fight, at five times the cost
+            for fit in fits:
+                on_scored(fit, run_fit(fit, matrix, context.options.seed))
     fitted = [results[fit.id] for fit in fits if fit.id in results and results[fit.id].head]
     if not fitted:
         raise ImgclsError(f"every trial failed: {store.read_all()[-1].error}")

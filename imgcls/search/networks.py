@@ -1,5 +1,6 @@
 """One network's stage: prepare its data, search its settings, and finish the best."""
 
+import math
 import time
 import timeit
 from collections.abc import Iterable
@@ -12,7 +13,6 @@ import torch
 from imgcls import storage
 from imgcls.data.shards import select
 from imgcls.models.backbones import fetch_weights
-from imgcls.models.forward import Outputs, Pass, Weights
 from imgcls.models.model import Model, batch_size_for, run_net
 from imgcls.models.network import Net
 from imgcls.runtime import cluster, pipelines
@@ -23,6 +23,7 @@ from imgcls.search.finish import Evidence, evidence_from_features, finish, new_c
 from imgcls.search.settings import Approach, search_settings
 from imgcls.study import Network
 from imgcls.terminal import duration
+from imgcls.training.passes import Outputs, Pass, Weights
 from imgcls.training.task import Task
 from imgcls.trials import VAL_LOGITS, Trial
 
@@ -31,6 +32,7 @@ VIEWS_BUDGET_SHARE = 0.08
 HEAD_SEARCH_SECONDS = 20
 START_SECONDS = 12
 FINISH_SECONDS = 4
+SCORING_MARGIN = 1.25  # the speed is that of the quicker batches, in a process that is warm
 FEATURE_SAMPLE = 64
 RESIDENT_BYTES = 2 * 2**30
 
@@ -83,10 +85,7 @@ def _run_whole(context: Context, network: Network, approach: Approach, share: Sh
     shards = context.shards(architecture.preprocessing)
     context.terminal.doing(f"Starting {network.name}")
     if cached := approach.token_passes:
-        job = Job(
-            task=task,
-            embeddings=cluster.share((read_tokens(cached, train)[None], read_tokens(cached, val))),
-        )
+        job = _from_tokens(task, *read_tokens(cached, train, val))
     else:
         job = Job(
             task=task,
@@ -104,7 +103,8 @@ def _run_whole(context: Context, network: Network, approach: Approach, share: Sh
         speed = expected_speed
         if passes and not cached:  # validating from tokens is quicker than scoring from pixels
             speed = len(task.val_labels) / max(min(passes), 1e-3)
-        return share.deadline - FINISH_SECONDS - (len(scored_rows) / speed if speed else 0)
+        scoring = SCORING_MARGIN * len(scored_rows) / speed if speed else 0
+        return share.deadline - FINISH_SECONDS - scoring
 
     trial = search_settings(context, job, approach, deadline, share)
     del job  # frees the object store
@@ -112,7 +112,8 @@ def _run_whole(context: Context, network: Network, approach: Approach, share: Sh
     weights = Weights(architecture, task.store.weights(trial.id), context.classes)
     passes = [Pass(weights, shard, rows) for shard, rows in select(shards, scored_rows)]
     advance = context.terminal.counting(f"Scoring {network.name}", len(scored_rows))
-    outputs = Outputs.join(pipelines.run_passes(passes, f"score-{network.name}", advance))
+    name, speed = f"score-{network.name}", expected_speed or math.inf
+    outputs = Outputs.join(pipelines.run_passes(passes, name, advance, speed))
     state, val_logits = _best_state(task, trial)
     net.load_state_dict(state)
     evidence = Evidence(
@@ -123,6 +124,10 @@ def _run_whole(context: Context, network: Network, approach: Approach, share: Sh
         images_per_second=images_per_second(outputs),
     )
     finish(context, Model(new_card(context, network.name, architecture), net), trial, evidence)
+
+
+def _from_tokens(task: Task, train: np.ndarray, val: np.ndarray) -> Job:
+    return Job(task=task, embeddings=cluster.share((train[None], val)))
 
 
 def _speed_here(net: Net) -> float:

@@ -8,12 +8,13 @@ from dataclasses import asdict, dataclass
 import numpy as np
 
 from imgcls.errors import ImgclsError
-from imgcls.models.forward import Pass
 from imgcls.report.tensorboard import TensorBoardLog
 from imgcls.runtime import cluster
 from imgcls.runtime.crew import Job
+from imgcls.runtime.mailbox import PROGRESS, Channel
 from imgcls.runtime.network_search import Allowance, new_trial, search_network
 from imgcls.search.context import Context, Share
+from imgcls.training.passes import Pass
 from imgcls.training.placement import final_placement, search_placement
 from imgcls.trials import Trial, best_trial
 
@@ -57,12 +58,16 @@ def search_settings(
     def on_record(trial: Trial) -> None:
         records[trial.id] = trial
         log.add(trial)
-        score = f", best macro-F1 {trial.val['macro_f1']:.3f}" if trial.val else ""
-        context.terminal.doing(
-            f"Training {network.name}: trial {trial.id}, epoch {trial.epochs_run}{score}"
-        )
         if trial.status == "failed":
             context.terminal.say(f"{network.name}: trial {trial.id} failed: {trial.error}")
+
+    def on_progress(message: tuple[str, float, int]) -> None:
+        trial, epochs, planned = message
+        best = best_trial(list(records.values()))
+        score = f"; best macro-F1 {best.val['macro_f1']:.3f}" if best and best.val else ""
+        context.terminal.doing(
+            f"Training {network.name}: trial {trial}, epoch {epochs:.2f} of {planned}{score}"
+        )
 
     store.forget_failures()
     earlier = store.read_all()
@@ -86,8 +91,8 @@ def search_settings(
     grace = (share.limit - share.deadline) / 2 if share.deadline < math.inf else 0
     grace = min(grace, GRACE_SECONDS) + BUDGET_SLACK * min(options.budget_seconds(), 300)
 
-    context.terminal.doing(f"Training {network.name}")
-    with log:
+    context.terminal.doing(f"Starting workers for {network.name}")
+    with log, Channel(context.mailbox, PROGRESS).relayed_to(on_progress):
         if most > done and not any(trial.role == "final" for trial in earlier):
             allowance = Allowance(
                 deadline=lambda: min(deadline(), search_until),

@@ -1,1 +1,1 @@
-"""The one training loop, estimator fits, and their layout on machines. Nothing here imports Ray."""
+"""What workers run (the training loop, estimator fits, passes over shards) and where. No Ray."""

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 
 import numpy as np
@@ -54,7 +54,12 @@ class Clock:
 
 
 def train(
-    task: Task, trial: Trial, batches: Batches, team: Team, seconds: float = math.inf
+    task: Task,
+    trial: Trial,
+    batches: Batches,
+    team: Team,
+    seconds: float = math.inf,
+    on_step: Callable[[float], None] = lambda epochs: None,
 ) -> Iterator[tuple[Trial, float]]:
     """Train from the trial's checkpoint, if it has one, for about `seconds` at most.
 
@@ -73,7 +78,9 @@ def train(
     best_weights, earlier_seconds, next_save = None, trial.seconds, MIN_SAVE_INTERVAL
 
     while trial.status == "running":
-        epoch = _train_one_epoch(learner, batches, trial, clock, batch_size, steps_per_epoch)
+        epoch = _train_one_epoch(
+            learner, batches, trial, clock, batch_size, steps_per_epoch, on_step
+        )
         started = clock.elapsed
         logits = learner.validation_logits(batches)
         clock.reserve = clock.elapsed - started
@@ -108,7 +115,13 @@ def train(
 
 
 def _train_one_epoch(
-    learner: Learner, batches: Batches, trial: Trial, clock: Clock, batch_size: int, steps: int
+    learner: Learner,
+    batches: Batches,
+    trial: Trial,
+    clock: Clock,
+    batch_size: int,
+    steps: int,
+    on_step: Callable[[float], None],
 ) -> dict[str, float]:
     task, team, started = learner.task, learner.team, clock.elapsed
     val_losses = [entry["val_loss"] for entry in trial.history]
@@ -120,6 +133,7 @@ def _train_one_epoch(
         for step, (inputs, labels) in enumerate(itertools.islice(epoch, steps), start=1):
             rate = learning_rate(learner.setting, progress, val_losses)
             totals += learner.step(inputs, labels, rate)
+            on_step(learner.steps / steps)
             if not val_losses and step > 2:
                 each_image = (clock.elapsed - started) / (step * batch_size)
                 clock.reserve = FORWARD_SHARE * each_image * len(task.val_labels)

@@ -114,5 +114,5 @@ def test_what_cannot_be_split(photos, message):
 
 
 def test_classes_spelt_alike_are_pointed_out():
-    (note,) = make_split(plain(5, ["Cracks", "cracks"]), Shares(), None, 0).notes
+    (note,) = make_split(plain(20, ["Cracks", "cracks"]), Shares(), None, 0).notes
     assert "misspelt" in note

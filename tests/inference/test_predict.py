@@ -15,7 +15,7 @@ from helpers import (
 )
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageChops
 
 import imgcls
 from imgcls import ImgclsError
@@ -23,6 +23,7 @@ from imgcls.inference.batch import predict_to_files
 from imgcls.inference.classifier import Classifier
 from imgcls.inference.tiles import background_class, score_photo, tile_starts
 from imgcls.models.architecture import GLOBAL_AVERAGE, Architecture, conv
+from imgcls.models.saving import save_model
 
 
 def test_every_kind_of_input_gives_the_same_answer(tmp_path):
@@ -41,9 +42,7 @@ def test_csv_has_a_row_for_every_image_file(tmp_path, capsys):
     (data / "a" / "notes.txt").write_text("not a photo")
     save(picture(0, size=(900, 900)), data / "large.png")
     out = tmp_path / "p.csv"
-    predict_to_files(
-        str(saved_model(tmp_path / "m")), [str(data)], str(out), False, None, None, None
-    )
+    predict_to_files(str(saved_model(tmp_path / "m")), [str(data)], out=str(out))
     rows = read_csv(out)
     assert list(rows[0]) == ["path", "label", "confidence", "p_a", "p_b", "review", "error"]
     assert len(rows) == 82 and [bool(r["error"]) for r in rows] == [not r["label"] for r in rows]
@@ -77,6 +76,19 @@ def test_lone_false_alarms_do_not_flag_a_photo_but_a_defect_does():
     assert photo[1] > 0.5 and np.unravel_index(heat.argmax(), heat.shape) == (9, 9)
 
 
+@given(st.floats(0.001, 0.999), st.integers(1, 40), st.integers(1, 40))
+def test_an_even_surface_scores_as_its_tiles_do_at_any_size(chance, rows, columns):
+    grid = np.tile([1 - chance, chance], (rows, columns, 1))
+    assert score_photo(grid, 0)[0][1] == pytest.approx(chance)
+
+
+def test_a_small_defect_outranks_a_rough_surface():
+    rough, marked = np.full((23, 31), 0.3), np.full((23, 31), 0.05)
+    marked[8:10, 8:10] = 0.98
+    low, high = (score_photo(np.stack([1 - p, p], -1), 0)[0][1] for p in (rough, marked))
+    assert low < 0.5 < high
+
+
 @pytest.mark.parametrize(
     ("classes", "expected"),
     [(["cracks", "no defect"], 1), (["Cracked", "Non Cracked"], 1), (["x", "y"], 0)],
@@ -88,27 +100,35 @@ def test_background_class(classes, expected):
     )
 
 
-def test_tiling_finds_the_place(tmp_path):
-    from imgcls.models.saving import save_model
-
-    model = untrained_model(
-        Architecture(size=16, layers=(conv(1, 1), GLOBAL_AVERAGE)), ["clean", "red"]
-    )
-    with torch.no_grad():  # a detector of red pixels
+def red_detector(**fields):
+    architecture = Architecture(size=16, layers=(conv(1, 1), GLOBAL_AVERAGE))
+    model = untrained_model(architecture, ["clean", "red"], **fields)
+    with torch.no_grad():
         model.net.trunk.body[0].weight.copy_(torch.tensor([1.0, -1, 0]).view(1, 3, 1, 1))
         model.net.trunk.body[0].bias.zero_()
         model.net.head.output.load_state_dict(
             {"weight": torch.tensor([[0.0], [400]]), "bias": torch.tensor([0.0, -4])}
         )
-    save_model(model, str(tmp_path / "m"))
+    return model
+
+
+def test_an_overlay_shows_the_class_that_the_photo_is_flagged_for():
+    photo = Image.new("RGB", (16, 16), "grey")
+    photo.putpixel((3, 12), (200, 128, 128))
+    model = red_detector(recall={"class": "red", "threshold": 0.02})
+    plain, marked = Classifier(model).predict([photo.crop((8, 0, 16, 8)), photo], explain=True)
+    assert (plain.review, marked.label, marked.review) == ([], "clean", ["possible red"])
+    assert ImageChops.difference(marked.overlay, photo).getbbox() == (3, 12, 4, 13)
+
+
+def test_tiling_finds_the_place(tmp_path):
+    save_model(red_detector(), str(tmp_path / "m"))
     wall = Image.new("RGB", (500, 300), "grey")
     save(wall, tmp_path / "photos" / "clean.png")
     wall.paste("red", (488, 130, 500, 142))
     save(wall, tmp_path / "photos" / "marked.png")
     out = tmp_path / "p.csv"
-    predict_to_files(
-        str(tmp_path / "m"), [str(tmp_path / "photos")], str(out), True, None, None, None
-    )
+    predict_to_files(str(tmp_path / "m"), [str(tmp_path / "photos")], out=str(out), tile=True)
     assert [row["label"] for row in read_csv(out)] == ["clean", "red"]
     hits = [row for row in read_csv(tmp_path / "p-tiles.csv") if float(row["p_red"]) > 0.5]
     assert hits and all(

@@ -13,12 +13,12 @@ from imgcls.models.architecture import FLATTEN, Architecture, Backbone
 from imgcls.models.catalog import ARCHITECTURES
 from imgcls.models.estimators import Projection, fit_estimator, score_grid
 from imgcls.models.folding import fold_norms
-from imgcls.models.forward import Weights
-from imgcls.models.gradcam import heat_maps
+from imgcls.models.gradcam import heat_maps, keeping_feature_maps
 from imgcls.models.network import Net, cpu_state
 from imgcls.models.saving import save_model
 from imgcls.study import Network
 from imgcls.training.loop import train
+from imgcls.training.passes import Weights
 from imgcls.trials import Trial
 
 NETWORKS = ARCHITECTURES | {
@@ -59,7 +59,9 @@ def test_network_fits_saves_and_reloads(name, tmp_path):
     pixels, labels = learnable_pixels(architecture, 4)
     assert_reloads(model, pixels, tmp_path / "model")
     if architecture.has_feature_map:
-        assert heat_maps(model.net, pixels, labels).shape == pixels.shape[:3]
+        with keeping_feature_maps(model.net) as maps:
+            model.outputs(pixels)
+        assert heat_maps(model.net, maps, labels).shape == pixels.shape[:3]
 
 
 @pytest.mark.parametrize("components", [None, 5])

@@ -8,7 +8,7 @@ from imgcls.models.network import Net
 
 
 @pytest.mark.parametrize(
-    "name", ["mobilenetv3_small_050", "mobilenetv4_conv_small", "tf_efficientnetv2_b0"]
+    "name", ["mobilenetv3_small_050", "mobilenetv4_conv_small", "tf_efficientnetv2_b0", "resnet18"]
 )
 def test_folding_changes_no_output(name):
     torch.manual_seed(0)

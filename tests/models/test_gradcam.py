@@ -8,7 +8,8 @@ from pytorch_grad_cam import GradCAM
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 
 from imgcls.models.catalog import ARCHITECTURES
-from imgcls.models.gradcam import heat_maps
+from imgcls.models.gradcam import heat_maps, keeping_feature_maps
+from imgcls.models.model import run_net
 
 
 class ChannelsFirst(torch.nn.Module):
@@ -32,4 +33,6 @@ def test_matches_the_grad_cam_package(name):
         images = torch.tensor(pixels).permute(0, 3, 1, 2).float()
         expected = reference(images, [ClassifierOutputTarget(label) for label in labels])
     assert expected.max() > 0.9
-    np.testing.assert_allclose(heat_maps(net, pixels, labels), expected, atol=0.02)
+    with keeping_feature_maps(net) as maps:
+        run_net(net, pixels)
+    np.testing.assert_allclose(heat_maps(net, maps, labels), expected, atol=0.02)

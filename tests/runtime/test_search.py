@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -89,12 +90,13 @@ def test_failures_are_recorded_while_the_rest_go_on(tmp_path):
     ]
 
 
-def test_a_tight_budget_shortens_trials_and_still_tries_three(tmp_path):
+def test_a_tight_budget_shortens_trials_and_still_tries_three(tmp_path, capsys):
     endless = replace(NETWORK, reference=setting(epochs=10**6, patience=10**6))
     run = search(make_folders(tmp_path), endless, budget="45s")
     trials = read_csv(f"{run.path}/trials.csv")
     assert len(trials) >= 3 and trials[0]["status"] == "shortened"
     assert {trial["reference"] for trial in trials} == {"False"}
+    assert re.search(r"Training tiny: trial \w+, epoch [\d.]+ of", capsys.readouterr().out)
 
 
 def test_general_study_and_its_cache(tmp_path, monkeypatch):
@@ -111,6 +113,7 @@ def test_general_study_and_its_cache(tmp_path, monkeypatch):
     }
     with monkeypatch.context() as short_of_time:
         short_of_time.setattr("imgcls.search.finetune.GOOD_EPOCHS", math.inf)
+        short_of_time.setattr("imgcls.search.heads.QUICK_SIZE", 0)
         first = imgcls.tune(data, budget="none", **options)
     assert list(cache.rglob("*.tokens"))
     assert {name: e["status"] for name, e in entries(first).items()} == dict.fromkeys(
@@ -128,6 +131,8 @@ def test_general_study_and_its_cache(tmp_path, monkeypatch):
     second = imgcls.tune(data, budget="none", **options)
     depths = [entries(run)["test_vit-finetune"]["params"]["depth"] for run in (first, second)]
     assert depths == [0.25, 1]
+    through_tune, in_the_driver = (entries(run)["test_vit-probe"] for run in (first, second))
+    assert through_tune["val"] == pytest.approx(in_the_driver["val"], abs=1e-4)
     assert {path: path.stat().st_mtime_ns for path in cache.rglob("*.*")} == written
 
 
@@ -196,7 +201,7 @@ def test_prediction_on_the_cluster_keeps_the_order(tmp_path):
 
     classifier = imgcls.load(saved_model(tmp_path / "model"))
     files = sorted(map(str, make_folders(tmp_path / "data", count=70).rglob("*.png")))
-    spread = list(predict_on_cluster(classifier, files, {"tile": False}, "auto"))
+    spread = list(predict_on_cluster(classifier, files, address="auto"))
     assert [p.path for p in spread] == files
     assert [p.confidence for p in spread] == pytest.approx(
         [p.confidence for p in classifier.predict(files)], abs=1e-3

@@ -33,6 +33,13 @@ def test_learns(tmp_path, optimizer):
     assert (trial.status, trial.val["accuracy"]) == ("complete", 1)
 
 
+def test_each_step_reports_its_epoch(tmp_path):
+    task, batches = make_task(NETWORK, tmp_path, count=16)
+    seen, trial = [], Trial("tiny", "t", asdict(setting(epochs=2)))
+    list(loop.train(task, trial, batches, CPU, on_step=seen.append))
+    assert seen == [0.5, 1, 1.5, 2]
+
+
 def test_learns_in_bf16(tmp_path, monkeypatch):
     monkeypatch.setattr(precision, "fast_dtype", lambda device: torch.bfloat16)
     assert finished(tmp_path, epochs=10).val["accuracy"] == 1
@@ -89,7 +96,7 @@ def test_cosine_warms_up_and_ends_at_zero():
 def test_a_model_trained_on_a_gpu_loads_on_a_cpu(tmp_path):
     from helpers import learnable_pixels
 
-    from imgcls.models.forward import Weights
+    from imgcls.training.passes import Weights
 
     assert finished(tmp_path, team=Team(torch.device("cuda")), epochs=10).val["accuracy"] == 1
     net = Weights(TINY, str(next(tmp_path.rglob("t.safetensors"))), 2).load()

@@ -10,10 +10,10 @@ import numpy as np
 import safetensors.numpy
 
 from imgcls import storage
+from imgcls.data.augmentation import Augmentation
 from imgcls.data.shards import Shard
 from imgcls.hardware import keep_freed_memory
 from imgcls.models.architecture import Architecture
-from imgcls.study import Augmentation
 from imgcls.trials import VAL_LOGITS
 
 if TYPE_CHECKING:
@@ -110,10 +110,12 @@ class Pass:
             yield
             return
         parts: list[np.ndarray] = []
-        with tail[0].register_forward_pre_hook(
-            lambda _, inputs: parts.append(inputs[0].half().cpu().numpy())
-        ):
+
+        def keep(block: object, inputs: tuple) -> None:
+            if (tokens := inputs[0].half())[0].nbytes <= self.token_bytes:
+                parts.append(tokens.cpu().numpy())
+
+        with tail[0].register_forward_pre_hook(keep):
             yield
-        tokens = np.concatenate(parts)
-        if tokens[0].nbytes <= self.token_bytes and np.isfinite(tokens).all():
+        if parts and np.isfinite(tokens := np.concatenate(parts)).all():
             storage.write_bytes(self.tokens_at, safetensors.numpy.save({"tokens": tokens}))

@@ -3,13 +3,10 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from imgcls import storage
+from imgcls.inference.classifier import Prediction
 from imgcls.report.pictures import encode
-
-if TYPE_CHECKING:
-    from imgcls.inference.classifier import Prediction
 
 
 class Gallery:
@@ -18,7 +15,7 @@ class Gallery:
         self.folder, self.model, self.focus = folder, model, focus
         self._items: list[tuple[Prediction, str | None]] = []
 
-    def add(self, prediction: "Prediction") -> None:
+    def add(self, prediction: Prediction) -> None:
         name = None
         if prediction.overlay:
             path = prediction.path or ""
@@ -29,7 +26,7 @@ class Gallery:
         self._items.append((replace(prediction, overlay=None, tiles=None), name))
 
     def write(self) -> str:
-        from imgcls.report.html import render
+        from imgcls.report.html import render  # Jinja is not needed for a plain prediction
 
         items = sorted(self._items, key=lambda item: self._urgency(item[0]), reverse=True)
         page = str(self.folder / "index.html")
@@ -38,7 +35,7 @@ class Gallery:
         )
         return page
 
-    def _urgency(self, prediction: "Prediction") -> tuple[bool, bool, float]:
+    def _urgency(self, prediction: Prediction) -> tuple[bool, bool, float]:
         if prediction.confidence is None:
             return False, False, 0
         doubt = -prediction.confidence

@@ -9,8 +9,8 @@ from imgcls.data.audit import audit
 from imgcls.data.manifest import read_manifest
 from imgcls.data.shards import plan_shards
 from imgcls.models.architecture import Architecture, Backbone
-from imgcls.models.forward import Pass, Weights
 from imgcls.models.network import Net
+from imgcls.training.passes import Pass, Weights
 
 ATTENTION = Architecture(size=32, backbone=Backbone("test_vit", "mean_max"))
 
