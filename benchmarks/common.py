@@ -1,4 +1,4 @@
-"""What the benchmarks share: peers' environments, whole-process timing and stored results."""
+"""What the benchmarks share: peers' environments, large inputs, timing and stored results."""
 
 import contextlib
 import json
@@ -12,6 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+from PIL import Image, ImageChops
+
+from imgcls.data.manifest import read_manifest
+from imgcls.hardware import map_in_threads
 
 HERE = Path(__file__).parent
 ENVIRONMENTS = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "imgcls-benchmarks"
@@ -20,6 +24,7 @@ REQUIREMENTS = {
     "autogluon": ["autogluon.multimodal==1.6.3", "torch==2.10.*", "torchvision==0.25.*"],
     "keras": ["tensorflow-cpu==2.21.*", "pillow", "scipy", "pandas"],
 }
+COPIES = 10
 IMGCLS = [sys.executable, "-m", "imgcls"]
 
 
@@ -41,16 +46,31 @@ def peer_python(peer: str) -> str:
     return python
 
 
+def multiply(data: str, folder: Path) -> int:
+    """Ten times the photos. Each copy is rolled by another distance, so none is a duplicate."""
+
+    def write(entry) -> None:
+        image, stem = Image.open(entry.path).convert("RGB"), Path(entry.path).stem
+        (folder / entry.label).mkdir(parents=True, exist_ok=True)
+        for copy in range(COPIES):
+            rolled = ImageChops.offset(image, copy * image.width // COPIES)
+            rolled.save(folder / entry.label / f"{entry.split or ''}{stem}{copy}.jpg")
+
+    return COPIES * len(list(map_in_threads(write, read_manifest(data).entries)))
+
+
 def timed(command: Sequence[object], memory: bool = False, **environment: object) -> Timing:
     started, peak = time.perf_counter(), 0
     env = os.environ | {name: str(value) for name, value in environment.items()}
     process = psutil.Popen([str(part) for part in command], env=env)
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):
+            looking_since = time.perf_counter()
             if memory:
                 family = [process, *process.children(recursive=True)]
                 peak = max(peak, sum(member.memory_full_info().pss for member in family))
-            process.wait(timeout=2 if memory else None)
+            pause = max(0.02, 30 * (time.perf_counter() - looking_since))  # to cost next to nothing
+            process.wait(timeout=pause if memory else None)
     if process.returncode:
         raise SystemExit(f"{command} failed")
     return Timing(round(time.perf_counter() - started, 2), round(peak / 1e9, 2))

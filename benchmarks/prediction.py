@@ -22,7 +22,11 @@ from imgcls.models.model import Model
 from imgcls.models.network import Net
 from imgcls.models.saving import save_model
 
-BACKBONES = ("mobilenetv3_large_100.ra_in1k", "resnet18.a1_in1k")
+EVERY = {  # the slowest sees every fourth photo
+    "mobilenetv3_large_100.ra_in1k": 1,
+    "resnet18.a1_in1k": 1,
+    "vit_small_patch14_dinov2.lvd142m": 4,
+}
 REPEATS = 3
 
 
@@ -49,8 +53,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     data = parser.parse_args().data
-    photos = pd.DataFrame(read_manifest(data).entries)[["path", "label"]]
-    for name in BACKBONES:
+    for name, step in EVERY.items():
+        photos = pd.DataFrame(read_manifest(data).entries[::step])[["path", "label"]]
         with tempfile.TemporaryDirectory() as scratch:
             listing, model, out = (f"{scratch}/{file}" for file in ("photos.csv", "model", "o.csv"))
             photos.to_csv(listing, index=False)

@@ -8,15 +8,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import store, timed
-from PIL import Image, ImageChops
+from common import multiply, store, timed
 
 from imgcls import storage
-from imgcls.data.manifest import read_manifest
-from imgcls.hardware import map_in_threads
 from imgcls.run import Run, best_entry
 
-COPIES = 10
 OBJECT_STORE_BYTES = 500_000_000
 JOB = """
 from imgcls.job import main
@@ -27,19 +23,6 @@ light = Architecture(size=224, layers=(MAX_POOL, MAX_POOL, conv(8), GLOBAL_AVERA
 network = Network(name="light", architecture=light, reference=Setting(epochs=1))
 main(Study(name="streaming", candidates=[network], pretrained=False))
 """
-
-
-def multiply(data: str, folder: Path) -> int:
-    """Each copy is rolled by another distance, so that none is a duplicate."""
-
-    def write(entry) -> None:
-        image, stem = Image.open(entry.path), Path(entry.path).stem
-        (folder / entry.label).mkdir(parents=True, exist_ok=True)
-        for copy in range(COPIES):
-            rolled = ImageChops.offset(image, copy * image.width // COPIES)
-            rolled.save(folder / entry.label / f"{stem}{copy}.jpg")
-
-    return COPIES * len(list(map_in_threads(write, read_manifest(data).entries)))
 
 
 with tempfile.TemporaryDirectory() as scratch:

@@ -1,6 +1,6 @@
 """`--tile` on 12-megapixel mosaics of a run's test tiles: clean ones, and ones with a few cracks.
 
-python benchmarks/tiling.py RUN_OR_MODEL RUN/split.csv CRACK_CLASS [val]
+python benchmarks/tiling.py RUN/models/NAME RUN/split.csv CRACK_CLASS [val]
 """
 
 import shutil
@@ -51,33 +51,40 @@ def main(model: str, split: str, label: str, part: str = "test") -> None:
             )
             image.save(path, quality=92)
         predict = [*IMGCLS, "predict", model, "--tile", "--out", f"{scratch}/p.csv"]
-        few = timed([*predict, *list(centres)[:2]], memory=True)
+        few = timed([*predict, next(iter(centres))], memory=True)
         every = timed([*predict, f"{scratch}/photos"], memory=True)
         shutil.copytree(f"{scratch}/p-overlays", OVERLAYS, dirs_exist_ok=True)
         photos, tiles = (pd.read_csv(f"{scratch}/{name}.csv") for name in ("p", "p-tiles"))
     is_cracked, score = np.arange(2 * PHOTOS) % 2 == 1, photos[f"p_{label}"]
-    alarms, found, top = [], [], []
+    alarms, sure_alarms, found, top = [], [], [], []
     for path, rows in tiles.groupby("path"):
         middles = rows[["left", "top"]].to_numpy() + SIDE // 2
         near = (np.abs(middles[:, None] - centres[path]) <= SIDE // 2).all(axis=2)
         p = rows[f"p_{label}"].to_numpy()
         found += list(near[p > 0.5].any(axis=0))
-        (top if len(centres[path]) else alarms).append(
-            near[p.argmax()].any() if len(centres[path]) else (p > 0.5).sum()
-        )
+        if len(centres[path]):
+            top.append(near[p.argmax()].any())
+        else:
+            alarms.append((p > 0.5).sum())
+            sure_alarms.append((p > 0.9).sum())
+    twins = score.to_numpy().reshape(PHOTOS, 2)
+    resampled = [
+        roc_auc_score(is_cracked, random.choice(twins, PHOTOS).ravel()) for _ in range(1000)
+    ]
     result = {
         "auc": roc_auc_score(is_cracked, score),
-        "above_its_clean_twin": np.mean(
-            score[is_cracked].to_numpy() > score[~is_cracked].to_numpy()
-        ),
+        "auc_low": np.quantile(resampled, 0.025),
+        "auc_high": np.quantile(resampled, 0.975),
+        "above_its_clean_twin": np.mean(twins[:, 1] > twins[:, 0]),
         "clean_photos_flagged": np.mean(photos.label[~is_cracked] == label),
         "cracked_photos_flagged": np.mean(photos.label[is_cracked] == label),
         "cracks_found": np.mean(found),
         "top_tile_on_a_crack": np.mean(top),
         "false_tiles_per_clean_photo": np.mean(alarms),
+        "sure_false_tiles_per_clean_photo": np.mean(sure_alarms),
         "tiles_per_photo": len(tiles) / len(photos),
-        "seconds_per_photo": (every.seconds - few.seconds) / (2 * PHOTOS - 2),
-        "peak_gb_2_photos": few.peak_gb,
+        "seconds_per_photo": (every.seconds - few.seconds) / (2 * PHOTOS - 1),
+        "peak_gb_1_photo": few.peak_gb,
         "peak_gb_16_photos": every.peak_gb,
     }
     store(

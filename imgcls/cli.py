@@ -11,6 +11,7 @@ from imgcls import storage
 from imgcls.command import FlatOptions, new_app, process_start, run_app
 from imgcls.data.cache import clear_cache, default_cache, list_cache
 from imgcls.options import Options, results_folder
+from imgcls.terminal import Terminal
 
 app = new_app("imgcls", "From a folder of labelled photos to a classifier you can trust.")
 
@@ -46,7 +47,6 @@ def audit(data: str, /, *, json: bool = False) -> None:
     from imgcls.data.manifest import read_manifest
     from imgcls.data.split import Shares, check_classes, make_split
     from imgcls.report.text import describe_audit
-    from imgcls.terminal import Terminal
 
     with Terminal(sys.stderr).live() as progress:
         manifest = read_manifest(data)
@@ -128,10 +128,10 @@ def evaluate(model: str, data: str, /, *, json: bool = False) -> None:
     json
         Print only JSON.
     """
-    from imgcls.inference.evaluate import evaluate
+    from imgcls.inference.evaluate import evaluate, training_photos
     from imgcls.report.text import describe_evaluation
 
-    result = evaluate(imgcls.load(model), data)
+    result = evaluate(imgcls.load(model), data, training_photos(storage.absolute(model)))
     print(json_format.dumps(result, indent=1) if json else "\n".join(describe_evaluation(result)))
 
 
@@ -146,9 +146,11 @@ def export(model: str, /, *, onnx: Path) -> None:
     onnx
         The file to write.
     """
-    from imgcls.inference.export import export_onnx
+    with Terminal(sys.stderr).live() as terminal:
+        terminal.doing("Exporting, and checking the file with ONNX Runtime")
+        from imgcls.inference.export import export_onnx
 
-    difference = export_onnx(imgcls.load(model).model, onnx)
+        difference = export_onnx(imgcls.load(model).model, onnx)
     print(f"Wrote {onnx}. ONNX Runtime's probabilities are within {difference:.1e} of the model's.")
 
 

@@ -87,6 +87,8 @@ def test_evaluate_with_a_class_absent(bridge_run, tmp_path):
         json.loads(run("evaluate", folder, d, "--json").stdout) for d in (data, tmp_path / "some")
     )
     assert (everything["images"], some["images"]) == (105, 84)
+    training = [row for row in read_csv(folder / "split.csv") if row["split"] == "train"]
+    assert (everything["trained_on"], some["trained_on"]) == (len(training), 0)
     assert all(
         some["classes"][c]["recall"] == everything["classes"][c]["recall"]
         for c in AWKWARD_CLASSES[1:]

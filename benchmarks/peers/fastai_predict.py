@@ -11,7 +11,8 @@ photos = pd.read_csv(sys.argv[1], dtype=str)
 loaders = ImageDataLoaders.from_df(
     photos, path="/", fn_col="path", label_col="label", item_tfms=Resize(224)
 )
-learner = vision_learner(loaders, sys.argv[2])
+size = {"img_size": 224} if "vit" in sys.argv[2] else {}
+learner = vision_learner(loaders, sys.argv[2], **size)
 with learner.no_bar():
     started = time.perf_counter()
     learner.get_preds(dl=loaders.test_dl(photos))

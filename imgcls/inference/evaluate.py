@@ -1,20 +1,32 @@
 """Scoring a saved model on labelled photos."""
 
+import re
 import sys
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 
+from imgcls import storage
 from imgcls.data.audit import Photo
 from imgcls.data.groups import find_groups
-from imgcls.data.manifest import read_manifest
+from imgcls.data.manifest import RUN_MARKER, read_manifest
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.metrics import class_scores, confusion_matrix, scores_with_intervals
 from imgcls.inference.classifier import Classifier
 from imgcls.terminal import Terminal
 
 
-def evaluate(classifier: Classifier, data: str) -> dict[str, Any]:
+def training_photos(model: str) -> set[str]:
+    """Their paths, which are known while the model lies in its run folder."""
+    for folder in (model, re.sub(r"/(best|models/[^/]+)$", "", model)):
+        if all(storage.is_file(f"{folder}/{name}") for name in ("split.csv", RUN_MARKER)):
+            entries = read_manifest(f"{folder}/split.csv").entries
+            return {entry.path for entry in entries if entry.split == "train"}
+    return set()
+
+
+def evaluate(classifier: Classifier, data: str, trained_on: Container[str] = ()) -> dict[str, Any]:
     """Labels are matched by name, so a class that the data lacks shifts nothing."""
     manifest, classes = read_manifest(data), classifier.classes
     test = [entry for entry in manifest.entries if entry.split == "test"]
@@ -47,6 +59,7 @@ def evaluate(classifier: Classifier, data: str) -> dict[str, Any]:
     by_class = class_scores(matrix) | {"images": matrix.sum(axis=1)}
     return {
         "images": len(photos),
+        "trained_on": sum(photo.path in trained_on for photo in photos),
         "split": "test" if test else "all",
         **scores_with_intervals(labels, probabilities, units),
         "classes": {

@@ -41,7 +41,7 @@ def export_onnx(model: Model, path: Path) -> float:
         import onnxscript  # noqa: F401
     except ImportError:
         raise ImgclsError(
-            "Export needs the onnx extra: in the checkout, pip install '.[onnx]'."
+            "Export needs the onnx extra: pip install onnx onnxruntime onnxscript"
         ) from None
     module, preprocessing = Calibrated(model).cpu().eval(), card.architecture.preprocessing
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)

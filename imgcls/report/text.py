@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from imgcls.run import Run, best_entry, list_runs
-from imgcls.terminal import Terminal, duration
+from imgcls.terminal import Terminal, counted, duration
 
 BRIEF = 5
 
@@ -18,31 +18,40 @@ def with_interval(scores: dict[str, Any], name: str) -> str:
 
 
 def describe_audit(audit: dict[str, Any], full: bool = False) -> Iterator[str]:
+    """The totals come last, where a long list cannot push them off the screen."""
+
+    def short(path: str) -> str:
+        return path.removeprefix(f"{audit['source']}/")
+
     classes, skipped = audit["classes"], audit["skipped"]
-    yield (
-        f"{sum(classes.values()):,} usable photos in {len(classes)} classes; "
-        f"{len(skipped)} skipped, {len(audit['duplicates'])} sets of duplicates, "
-        f"{len(audit['conflicts'])} with conflicting labels."
-    )
+    lines = [f"Skipped {short(file['path'])}: {file['reason']}" for file in skipped]
+    for copies in audit["conflicts"]:
+        labelled = (f"{short(copy['path'])} ({copy['label']})" for copy in copies)
+        lines.append("Left out, labels conflict: " + " = ".join(labelled))
     if full:
+        yield from ("Duplicates: " + " = ".join(map(short, c)) for c in audit["duplicates"])
+        yield from lines
         yield from (f"  {count:7,}  {name}" for name, count in classes.items())
         for side, s in audit["sizes"].items():
             yield f"{side.capitalize()}: {s['min']} to {s['max']} px, median {s['median']}"
-    lines = [f"Skipped {file['path']}: {file['reason']}" for file in skipped]
-    for copies in audit["conflicts"]:
-        lines.append(
-            "Left out, labels conflict: "
-            + " = ".join(f"{c['path']} ({c['label']})" for c in copies)
-        )
-    if full:
-        lines += ["Duplicates: " + " = ".join(copies) for copies in audit["duplicates"]]
-    yield from lines if full else lines[:BRIEF]
-    if not full and len(lines) > BRIEF:
-        yield f"… and {len(lines) - BRIEF} more; imgcls audit lists them all."
+    else:
+        yield from lines[:BRIEF]
+        if len(lines) > BRIEF:
+            yield f"… and {len(lines) - BRIEF} more; imgcls audit lists them all."
+    yield (
+        f"{sum(classes.values()):,} usable photos in {len(classes)} classes; "
+        f"{len(skipped)} skipped, {counted(len(audit['duplicates']), 'set')} of duplicates, "
+        f"{len(audit['conflicts'])} with conflicting labels."
+    )
 
 
 def describe_evaluation(result: dict[str, Any]) -> Iterator[str]:
     yield f"{result['images']:,} images" + " of the test split" * (result["split"] == "test")
+    if result["trained_on"]:
+        yield (
+            f"The model trained on {result['trained_on']:,} of them, which flatters these scores. "
+            "Its report has the fair ones."
+        )
     yield f"Accuracy  {with_interval(result, 'accuracy')}"
     yield f"Macro-F1  {with_interval(result, 'macro_f1')}"
     yield "Precision  Recall     F1  Images  Class"

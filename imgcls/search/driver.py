@@ -100,6 +100,7 @@ def _search(
                 {"the results (--results)": run.path, "the cache (IMGCLS_CACHE)": cache},
                 {"the photos (--data)": split.photos[0].path},
             )
+            terminal.doing("Loading torch")
             if study.pretrained and not options.models:
                 cluster.import_in_workers("timm", "ray.data")  # while this process does the same
             from imgcls.search.context import Context

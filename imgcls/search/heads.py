@@ -61,12 +61,13 @@ def run_heads(context: Context, candidate: Estimator, share: Share) -> None:
         for p in points
     ]
     results: dict[str, Scored] = {}
+    advance = context.terminal.counting(f"Trying heads for {candidate.name}", len(fits))
 
     def on_scored(fit: Fit, scored: Scored) -> None:
         store.write(*scored.trials)
         results[fit.id] = scored
+        advance()
 
-    context.terminal.doing(f"Searching heads for {candidate.name}")
     if matrix.train.size * context.classes > QUICK_SIZE:
         search_estimators(fits, {"": matrix}, context.options.seed, on_scored)
     else:
