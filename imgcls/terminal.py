@@ -23,13 +23,13 @@ class Terminal:
             file=stream or sys.stdout, markup=False, highlight=False, emoji=False
         )
         self.deadline = deadline
-        self._activity = ""
+        self._activity = self._detail = ""
 
     def say(self, text: str) -> None:
         self.console.print(text, soft_wrap=True)
 
     def doing(self, activity: str) -> None:
-        self._activity = activity
+        self._activity, self._detail = activity, ""
 
     def counting(self, activity: str, total: int) -> Callable[..., None]:
         done = 0
@@ -41,6 +41,14 @@ class Terminal:
 
         advance(0)
         return advance
+
+    def counting_within(self, noun: str) -> Callable[[int, int], None]:
+        """For the parts of one slow step."""
+
+        def show(done: int, total: int) -> None:
+            self._detail = f"; {noun} {done:,} of {total:,}"
+
+        return show
 
     @contextlib.contextmanager
     def live(self) -> Iterator["Terminal"]:
@@ -73,9 +81,10 @@ class Terminal:
             finished.set()
 
     def _status(self) -> str:
+        text = self._activity + self._detail
         if self.deadline == math.inf:
-            return self._activity
-        return f"[{duration(max(0, self.deadline - time.time()))} left] {self._activity}"
+            return text
+        return f"[{duration(max(0, self.deadline - time.time()))} left] {text}"
 
 
 def duration(seconds: float) -> str:

@@ -1,6 +1,7 @@
 """`imgcls predict`: streaming predictions into CSV files and a gallery."""
 
 import contextlib
+import functools
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -44,7 +45,8 @@ def predict_to_files(
         if not tiles_out:
             terminal.say("Add --out or --explain to keep each tile's scores and the overlays.")
     gallery = Gallery(explain, card.name, focus) if explain else None
-    stream = on_cluster if on_cluster and len(files) > 1 else Classifier.stream
+    here = functools.partial(Classifier.stream, on_tiles=terminal.counting_within("tile"))
+    stream = on_cluster if on_cluster and len(files) > 1 else here
     large_area = FAR_LARGER * max(math.prod(card.photo_size), 224**2)
     unreadable = flagged = large = 0
     with contextlib.ExitStack() as stack:

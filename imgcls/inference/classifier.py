@@ -13,7 +13,7 @@ from imgcls.data.decode import UnreadableImageError
 from imgcls.errors import ImgclsError
 from imgcls.hardware import keep_freed_memory, map_in_threads
 from imgcls.inference.inputs import Source, expand, open_source
-from imgcls.inference.tiles import TileScores, background_class, score_tiles
+from imgcls.inference.tiles import OnTiles, TileScores, background_class, score_tiles
 from imgcls.models.folding import fold_norms
 from imgcls.models.gradcam import heat_maps, keeping_feature_maps
 from imgcls.models.model import Model
@@ -75,6 +75,7 @@ class Classifier:
         tile: bool = False,
         explain: bool = False,
         background: str | None = None,
+        on_tiles: OnTiles | None = None,
     ) -> Iterator[Prediction]:
         """Like `predict`, but lazy: memory does not grow with the number of images."""
         if (
@@ -89,7 +90,8 @@ class Classifier:
         self.model.net.to(best_device())
         if tile:
             index = background_class(self.card, background)
-            yield from (self._predict_tiled(source, index, explain) for source in expand(images))
+            for source in expand(images):
+                yield self._predict_tiled(source, index, explain, on_tiles)
             return
         prepared = map_in_threads(lambda source: self._prepare(source, explain), expand(images))
         while batch := list(itertools.islice(prepared, BATCH)):
@@ -111,7 +113,8 @@ class Classifier:
 
     def _classify(self, batch: list[_Prepared], explain: bool) -> None:
         net, pixels = self.model.net, [item.pixels for item in batch if item.pixels is not None]
-        with keeping_feature_maps(net) if explain else contextlib.nullcontext([]) as maps:
+        with contextlib.ExitStack() as stack:
+            maps = stack.enter_context(keeping_feature_maps(net)) if explain else []
             features, logits = self.model.outputs(np.stack(pixels))
         probabilities, recall = self.model.probabilities(logits), self.card.recall
         explained = probabilities.argmax(axis=1)
@@ -128,7 +131,9 @@ class Classifier:
             for item, heat in zip(batch, heat_maps(net, maps, explained), strict=True):
                 item.prediction.overlay = item.preview and overlay(item.preview, heat)
 
-    def _predict_tiled(self, source: Source, background: int, explain: bool) -> Prediction:
+    def _predict_tiled(
+        self, source: Source, background: int, explain: bool, on_tiles: OnTiles | None
+    ) -> Prediction:
         prediction = Prediction(source if isinstance(source, str) else None)
         try:
             image = open_source(source, None).image
@@ -136,7 +141,7 @@ class Classifier:
             prediction.error = str(error)
             return prediction
         prediction.size = image.size
-        prediction.tiles = tiles = score_tiles(self.model, image, background)
+        prediction.tiles = tiles = score_tiles(self.model, image, background, on_tiles)
         self._decide(prediction, tiles.photo)
         # A whole photo's score is not calibrated, so "unsure" would flag every one.
         is_sound = prediction.label == self.classes[background]

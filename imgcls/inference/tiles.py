@@ -1,6 +1,8 @@
 """Scoring a large photo through overlapping tiles of the size that the model was trained on."""
 
+import itertools
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,8 +10,12 @@ from PIL import Image
 
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.metrics import softmax
+from imgcls.hardware import map_in_threads
 from imgcls.models.card import Card
 from imgcls.models.model import Model
+
+OnTiles = Callable[[int, int], None]
+"""Told how many of a photo's tiles are done, and of how many."""
 
 TILES_AT_ONCE = 64
 SOUND = re.compile(
@@ -44,16 +50,21 @@ def tile_starts(length: int, tile: int) -> np.ndarray:
     return np.linspace(0, length - tile, steps + 1).round().astype(int)
 
 
-def score_tiles(model: Model, image: Image.Image, background: int) -> TileScores:
+def score_tiles(
+    model: Model, image: Image.Image, background: int, on_tiles: OnTiles | None = None
+) -> TileScores:
     width, height = np.minimum(model.card.photo_size, image.size).tolist()
     lefts, tops = (
         tile_starts(image.width, width).tolist(),
         tile_starts(image.height, height).tolist(),
     )
     boxes = [(x, y, x + width, y + height) for y in tops for x in lefts]
-    resize = model.card.architecture.preprocessing.resize
-    batches = (boxes[i : i + TILES_AT_ONCE] for i in range(0, len(boxes), TILES_AT_ONCE))
-    logits = [model.outputs(np.stack([resize(image.crop(box)) for box in b]))[1] for b in batches]
+    resize, logits = model.card.architecture.preprocessing.resize, []
+    pixels = map_in_threads(lambda box: resize(image.crop(box)), boxes)
+    for done in range(0, len(boxes), TILES_AT_ONCE):
+        if on_tiles:
+            on_tiles(done, len(boxes))
+        logits.append(model.outputs(np.stack(list(itertools.islice(pixels, TILES_AT_ONCE))))[1])
     probabilities = model.probabilities(np.concatenate(logits))
     photo, heat = score_photo(probabilities.reshape(len(tops), len(lefts), -1), background)
     return TileScores(boxes, probabilities, photo, heat)

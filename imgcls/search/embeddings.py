@@ -20,6 +20,7 @@ from imgcls.training.passes import Outputs, Pass, Weights
 LEAST_PER_CLASS = 20
 TOKEN_BYTES = 2**30
 AFTER_EMBEDDING_SECONDS = 10
+SUSTAINED = 0.9  # of the quicker batches' speed, with reading and Ray's own work
 NEGLIGIBLE_SECONDS = 5  # beside what starting the stage has already cost
 
 
@@ -70,8 +71,9 @@ def embed(context: Context, architecture: Architecture, share: Share) -> Embeddi
     if len(needed) / speed > max(share.limit - time.time(), NEGLIGIBLE_SECONDS):
         raise OutOfTimeError(f"embedding needs {duration(len(split.photos) / speed)}")
     seconds = max(share.stretch - AFTER_EMBEDDING_SECONDS - time.time(), NEGLIGIBLE_SECONDS)
+    images = seconds * speed * SUSTAINED
     parts = [part for _, part in select(shards, optional)]
-    affordable = len(needed) + np.cumsum([len(part) for part in parts]) <= seconds * speed
+    affordable = len(needed) + np.cumsum([len(part) for part in parts]) <= images
     rest = np.sort(np.concatenate([needed, *parts[: affordable.sum()]]))
     outputs += pipelines.run_passes(_passes(context, weights, shards, rest), name, advance, speed)
     done = Outputs.join(outputs)
