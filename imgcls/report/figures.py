@@ -79,7 +79,8 @@ def confusion(matrix: np.ndarray, classes: Sequence[str]) -> bytes:
     for (row, column), cell in np.ndenumerate(matrix) if count <= NUMBERED_CELLS else ():
         colour = "white" if shares[row, column] > 0.55 else "black"
         axes.text(column, row, cell, ha="center", va="center", color=colour)
-    axes.set(xlabel="Predicted", ylabel="True", title="Test photos")
+    title = "Test photos" if named else "Test photos, with classes numbered in order of name"
+    axes.set(xlabel="Predicted", ylabel="True", title=title)
     return png(axes)
 
 
