@@ -1,7 +1,5 @@
 """What the `imgcls` command and the jobs share: option parsing and how errors end."""
 
-import atexit
-import gc
 import os
 import sys
 import time
@@ -28,7 +26,6 @@ def new_app(name: str, summary: str) -> App:
 
 def run_app(app: App) -> None:
     collect_garbage_less_often()
-    atexit.register(gc.freeze)  # spares the exit a last sweep through all that torch has made
     try:
         app()
     except BrokenPipeError:  # the reader, such as `head`, has had enough

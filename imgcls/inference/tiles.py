@@ -1,6 +1,5 @@
 """Scoring a large photo through overlapping tiles of the size that the model was trained on."""
 
-import itertools
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from PIL import Image
 
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.metrics import softmax
-from imgcls.hardware import map_in_threads
 from imgcls.models.card import Card
 from imgcls.models.model import Model
 
@@ -60,11 +58,11 @@ def score_tiles(
     )
     boxes = [(x, y, x + width, y + height) for y in tops for x in lefts]
     resize, logits = model.card.architecture.preprocessing.resize, []
-    pixels = map_in_threads(lambda box: resize(image.crop(box)), boxes)
     for done in range(0, len(boxes), TILES_AT_ONCE):
         if on_tiles:
             on_tiles(done, len(boxes))
-        logits.append(model.outputs(np.stack(list(itertools.islice(pixels, TILES_AT_ONCE))))[1])
+        pixels = [resize(image.crop(box)) for box in boxes[done : done + TILES_AT_ONCE]]
+        logits.append(model.outputs(np.stack(pixels))[1])
     probabilities = model.probabilities(np.concatenate(logits))
     photo, heat = score_photo(probabilities.reshape(len(tops), len(lefts), -1), background)
     return TileScores(boxes, probabilities, photo, heat)
