@@ -45,8 +45,14 @@ def save_untrained(name: str, classes: list[str], folder: str) -> None:
     save_model(Model(card, net, familiar=np.zeros((256, *net.trunk.shape), np.float32)), folder)
 
 
-def quickest(*command: object) -> float:
-    return min(timed(command).seconds for _ in range(REPEATS))
+def one_photo(model: str, photo: str) -> dict[str, float]:
+    """In turn, so that both meet the same changes in the machine's speed."""
+    commands = {
+        "one_photo_seconds": [*IMGCLS, "predict", model, photo],
+        "import_seconds": [sys.executable, "-c", "import torch, timm"],
+    }
+    rounds = [{name: timed(c).seconds for name, c in commands.items()} for _ in range(REPEATS)]
+    return {name: min(times[name] for times in rounds) for name in commands}
 
 
 def main() -> None:
@@ -67,9 +73,7 @@ def main() -> None:
             result = {
                 "fastai_per_second": round(len(photos) / theirs, 1),
                 "imgcls_per_second": round(len(photos) / ours, 1),
-                "one_photo_seconds": quickest(*IMGCLS, "predict", model, photos.path[0]),
-                "import_seconds": quickest(sys.executable, "-c", "import torch, timm"),
-            }
+            } | one_photo(model, photos.path[0])
         store("prediction", name, result)
 
 

@@ -1,7 +1,9 @@
 """The `imgcls` command. Each subcommand imports what it needs, so that help is instant."""
 
+import atexit
 import functools
 import json as json_format
+import os
 import sys
 from pathlib import Path
 from typing import Literal
@@ -238,4 +240,10 @@ def cache(action: Literal["list", "clear"], /) -> None:
 
 
 def main() -> None:
-    run_app(app)
+    # Taking torch's objects apart costs a second. Registered first, this runs after all clean-ups.
+    atexit.register(os._exit, 0)
+    try:
+        run_app(app)
+    except BaseException:
+        atexit.unregister(os._exit)
+        raise

@@ -28,6 +28,7 @@ def run_app(app: App) -> None:
     collect_garbage_less_often()
     try:
         app()
+        sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ImgclsError, OSError) as error:
