@@ -3,6 +3,7 @@
 import atexit
 import functools
 import json as json_format
+import logging
 import os
 import sys
 from pathlib import Path
@@ -105,6 +106,7 @@ def predict(
     if address:
         from imgcls.runtime.prediction import predict_on_cluster
 
+        logging.disable(logging.WARNING)  # Ray narrates each step
         on_cluster = functools.partial(predict_on_cluster, address=address)
     predict_to_files(
         model,

@@ -23,7 +23,7 @@ def test_a_released_run_opens(tmp_path, commit):
     options = ["--data", data, "--results", folder.parent, "--name", "r", "--budget", "none"]
     options += ["--models", "knn,cnn-1", "--trials", 1, "--epochs", 1]
     job, released = "jobs/tune_car_bike.py", os.environ | {"PYTHONPATH": str(old)}
-    run(*options, program=[old / job], env=released)
+    run(*options, program=[old / job], env=released, cwd=old)  # workers import from there
     candidates = json.loads((folder / "summary.json").read_text())["candidates"]
     trials = read_csv(folder / "trials.csv")
 
