@@ -14,6 +14,7 @@ from imgcls.data.duplicates import connected
 from imgcls.data.groups import find_groups
 from imgcls.data.manifest import SPLITS, Skipped
 from imgcls.errors import ImgclsError
+from imgcls.terminal import counted
 
 FEW_PHOTOS = 15
 
@@ -155,8 +156,8 @@ def _check_carved(
         pictures = len({p.picture for p in photos if p.label == label and p.split in targets})
         if pictures < len(targets):
             raise ImgclsError(
-                f"Class {label!r} is too small to split: it has {pictures} distinct usable "
-                f"photo{'s' * (pictures != 1)} and needs at least {len(targets)}."
+                f"Class {label!r} is too small to split: it has "
+                f"{counted(pictures, 'distinct usable photo')} and needs at least {len(targets)}."
             )
         raise ImgclsError(
             f"Class {label!r} is in too few groups ({sum(label in unit for unit in units)}) to "

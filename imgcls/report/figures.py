@@ -98,7 +98,7 @@ def precision_recall(
         axes.plot(recall, precision, label=f" {short([classes[label]])[0]} (AP {average:.2f})")
     title = f"The {CURVES} hardest classes" if len(lines) > CURVES else "Precision against recall"
     axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1.02), ylim=(0, 1.03), title=title)
-    axes.legend(loc="lower left", fontsize=8)
+    axes.legend(loc="lower left", fontsize=8, frameon=True, edgecolor="none")
     return png(axes)
 
 
