@@ -5,8 +5,10 @@ import time
 import urllib.request
 
 import pytest
-from helpers import AWKWARD_CLASSES, ROOT, make_folders, run
+from helpers import AWKWARD_CLASSES, NUMBER_FORMATS, ROOT, make_folders, run
 from hypothesis import settings
+
+from imgcls.models import precision
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -19,6 +21,13 @@ def isolated_environment(tmp_path_factory):
     os.environ["IMGCLS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["IMGCLS_RESULTS"] = str(tmp_path_factory.mktemp("results"))
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+@pytest.fixture(params=NUMBER_FORMATS)
+def number_format(request, monkeypatch):
+    """Runs a test as on a processor with native bf16, and as on one without."""
+    monkeypatch.setattr(precision, "fast_dtype", lambda device: NUMBER_FORMATS[request.param])
+    return NUMBER_FORMATS[request.param]
 
 
 @pytest.fixture(scope="module")

@@ -29,6 +29,7 @@ REAL_DATA = Path(os.environ.get("IMGCLS_TEST_DATA", ROOT.parent / "shared" / "da
 TINY = Architecture(size=16, layers=(conv(8), MAX_POOL, FLATTEN, dense(16)))
 AWKWARD_CLASSES = ["007", "<img src=x onerror=alert(1)>", "=1+1", "NA", "größe $x$"]
 RAY = ("-m", "imgcls.runtime.private")
+NUMBER_FORMATS = {"fp32": torch.float32, "bf16": torch.bfloat16}
 CPU = Team(torch.device("cpu"))
 
 needs_real_data = pytest.mark.skipif(

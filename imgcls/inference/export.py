@@ -23,9 +23,7 @@ class Calibrated(nn.Module):
         self.net, self.temperature = model.net, model.card.temperature
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        """In fp32: which lower precision is fast depends on where the file will run."""
-        features = self.net.trunk.pool(self.net.trunk(pixels))
-        return torch.softmax(self.net.head(features) / self.temperature, dim=1)
+        return torch.softmax(self.net(pixels) / self.temperature, dim=1)
 
 
 def export_onnx(model: Model, path: Path) -> float:
@@ -65,8 +63,7 @@ def export_onnx(model: Model, path: Path) -> float:
         session, difference = onnxruntime.InferenceSession(partial), 0.0
         for count in (1, 5):
             pixels = _test_images(count, preprocessing.shape)
-            with torch.no_grad():
-                expected = module(pixels).numpy()
+            expected = model.probabilities(model.outputs(pixels.numpy())[1])  # as `predict` does
             found = session.run(None, {"pixels": pixels.numpy()})[0]
             difference = float(np.max([difference, np.abs(found - expected).max()]))
         if not difference <= TOLERANCE:

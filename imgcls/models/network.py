@@ -111,7 +111,7 @@ class Net(nn.Module):
         return self.head(self.trunk.pool(self.feature_map(pixels)))
 
     def feature_map(self, pixels: torch.Tensor) -> torch.Tensor:
-        with mixed_precision(pixels.device):
+        with mixed_precision(pixels.device, self.training):
             return self.trunk(pixels)
 
     def features_and_logits(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

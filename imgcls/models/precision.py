@@ -1,4 +1,8 @@
-"""Choosing a device, and a number format that it computes natively."""
+"""Choosing a device, and the number format that a training step uses on it.
+
+All that is scored or predicted runs in fp32. In bf16 one or two labels in a hundred change, so the
+report, `predict` on another machine and an export would disagree.
+"""
 
 import functools
 
@@ -19,8 +23,8 @@ def fast_dtype(device_type: str) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    dtype = fast_dtype(device.type)
+def mixed_precision(device: torch.device, training: bool) -> torch.autocast:
+    dtype = fast_dtype(device.type) if training else torch.float32
     if dtype == torch.float32:
         return torch.autocast(device.type, enabled=False)
     return torch.autocast(device.type, dtype)

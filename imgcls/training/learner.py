@@ -12,9 +12,9 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
 from imgcls.evaluation.metrics import balanced_weights
+from imgcls.models import precision
 from imgcls.models.model import batch_size_for
 from imgcls.models.network import Head, Net
-from imgcls.models.precision import fast_dtype
 from imgcls.study import Setting
 from imgcls.training.batches import Batches
 from imgcls.training.optimiser import make_optimiser
@@ -43,8 +43,9 @@ class Learner:
                 self.module, find_unused_parameters=bool(blocks)
             )
         self.optimiser = make_optimiser(self.module, self.setting, blocks)
-        needs_scaling = fast_dtype(device.type) == torch.float16
-        self.scaler = torch.amp.GradScaler(device.type, enabled=needs_scaling)
+        dtype = precision.fast_dtype(device.type)
+        self.is_mixed = dtype != torch.float32
+        self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         weights = balanced_weights(task.train_labels, task.classes)
         weights = weights if self.setting.class_weights else np.ones_like(weights)
         self.class_weights = torch.tensor(weights, dtype=torch.float32, device=device)

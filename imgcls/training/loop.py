@@ -25,7 +25,8 @@ from imgcls.trials import VAL_LOGITS, Trial
 MIN_SAVE_INTERVAL = 1.0
 SAVE_COST_RATIO = 20  # saving takes at most a twentieth of the time
 CLOCK_INTERVAL = 0.25
-FORWARD_SHARE = 0.3  # of a training step's time, for estimating the first validation
+# Of a training step's time, for estimating the first validation, which is always in fp32.
+FORWARD_SHARE, FORWARD_SHARE_OF_MIXED = 0.3, 0.75
 
 
 class Clock:
@@ -136,7 +137,8 @@ def _train_one_epoch(
             on_step(learner.steps / steps)
             if not val_losses and step > 2:
                 each_image = (clock.elapsed - started) / (step * batch_size)
-                clock.reserve = FORWARD_SHARE * each_image * len(task.val_labels)
+                share = FORWARD_SHARE_OF_MIXED if learner.is_mixed else FORWARD_SHARE
+                clock.reserve = share * each_image * len(task.val_labels)
             if (progress := clock.progress(learner.steps)) >= 1:
                 break
     loss, correct, images = team.sum(totals).tolist()

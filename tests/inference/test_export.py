@@ -4,10 +4,12 @@ from dataclasses import replace
 import numpy as np
 import onnxruntime
 import pytest
-from helpers import AWKWARD_CLASSES, learnable_pixels, untrained_model
+from helpers import AWKWARD_CLASSES, NUMBER_FORMATS, learnable_pixels, untrained_model
 
 from imgcls import ImgclsError
 from imgcls.inference import export
+from imgcls.inference.classifier import Classifier
+from imgcls.models import precision
 from imgcls.models.architecture import Architecture, Backbone
 from imgcls.models.catalog import ARCHITECTURES
 
@@ -18,18 +20,18 @@ CASES["attention"] = Architecture(size=32, backbone=Backbone("test_vit", "mean_m
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_one_file_gives_calibrated_probabilities(name, tmp_path):
+def test_one_file_gives_the_probabilities_of_predict(name, tmp_path, monkeypatch):
     model = untrained_model(CASES[name], AWKWARD_CLASSES, temperature=0.3)
     export.export_onnx(model, tmp_path / "m.onnx")
     assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
-    session, (pixels, _) = (
-        onnxruntime.InferenceSession(tmp_path / "m.onnx"),
-        learnable_pixels(CASES[name], 3),
-    )
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == AWKWARD_CLASSES
-    model.net.feature_map = model.net.trunk  # fp32 on every processor
-    expected = model.probabilities(model.outputs(pixels)[1])
-    np.testing.assert_allclose(session.run(None, {"pixels": pixels})[0], expected, atol=1e-4)
+    pixels, _ = learnable_pixels(CASES[name], 3)
+    exported = session.run(None, {"pixels": pixels})[0]
+    for dtype in NUMBER_FORMATS.values():
+        monkeypatch.setattr(precision, "fast_dtype", lambda device, dtype=dtype: dtype)
+        predicted = [list(p.probabilities.values()) for p in Classifier(model).predict(pixels)]
+        np.testing.assert_allclose(exported, predicted, atol=1e-5)
 
 
 def test_a_file_that_disagrees_is_not_kept(tmp_path, monkeypatch):

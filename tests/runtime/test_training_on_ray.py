@@ -1,17 +1,19 @@
 """The real loop and data path, inside real Ray Train workers."""
 
 import pickle
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 import ray
 import torch
-from helpers import CPU, TINY, make_folders, make_task, setting
+from helpers import CPU, NUMBER_FORMATS, TINY, make_folders, make_task, setting
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from imgcls.data.audit import audit
 from imgcls.data.manifest import read_manifest
 from imgcls.data.shards import plan_shards
+from imgcls.models import precision
 from imgcls.runtime.crew import OwnProcessGroup
 from imgcls.runtime.pipelines import pixel_dataset
 from imgcls.study import Augmentation, Network
@@ -32,18 +34,27 @@ def outcome(ray_session, tmp_path_factory):
     task, resident = make_task(NETWORK, folder)
     task.train_labels[:18] = 0  # so that the class weights differ
     pixels, chosen, labels = resident.views[0, :8], setting(optimizer="sgd", lr=0), UNEVEN
+    formats = dict(NUMBER_FORMATS)
+
+    def step(rows, team):
+        """The learner, and its gradients in each number format."""
+        gradients = {}
+        for name, dtype in formats.items():
+            with patch.object(precision, "fast_dtype", lambda device, dtype=dtype: dtype):
+                learner = Learner(task, chosen, team)
+                learner.step(pixels[rows], labels[rows], 0)
+            gradients[name] = torch.cat([p.grad.flatten() for p in learner.module.parameters()])
+        return learner, gradients
 
     def work():
         from imgcls.runtime.feed import make_batches
         from imgcls.runtime.worker import _form_team
 
         team = _form_team(Placement(workers=2))
-        learner, half = Learner(task, chosen, team), slice(4 * team.rank, 4 * team.rank + 4)
-        learner.module.feature_map = learner.module.trunk  # fp32 on every processor
-        learner.step(pixels[half], labels[half], 0)
+        learner, gradients = step(slice(4 * team.rank, 4 * team.rank + 4), team)
         batches = make_batches(task, team, resident=False, embeddings=None)
         found = {
-            "gradients": [p.grad for p in learner.module.parameters()],
+            "gradients": gradients,
             "epochs": [torch.cat([x for x, _ in batches.train(8, seed)]) for seed in (0, 1)],
             "val": [int(p) for _, positions in batches.val(2) for p in positions],
             "logits": learner.validation_logits(batches),
@@ -59,18 +70,19 @@ def outcome(ray_session, tmp_path_factory):
         dataset_config=ray.train.DataConfig(["train"]),
         run_config=ray.train.RunConfig(storage_path=str(folder)),
     ).fit()
-    alone = Learner(task, chosen, CPU)
-    alone.module.feature_map = alone.module.trunk
-    alone.step(pixels, labels, 0)
+    alone = step(slice(8), CPU)
     val = torch.tensor(np.stack([TINY.preprocessing.read(p.path) for p in photos[24:31]]))
     return alone, val, [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in (0, 1)]
 
 
-def test_two_workers_give_the_gradients_of_one(outcome):
-    alone, _, workers = outcome
+@pytest.mark.parametrize(("name", "tolerance"), [("fp32", 1e-5), ("bf16", 0.01)])
+def test_two_workers_give_the_gradients_of_one(outcome, name, tolerance):
+    (alone, gradients), _, workers = outcome
     assert alone.class_weights[1] > 2 * alone.class_weights[0]
+    assert not torch.equal(gradients["fp32"], gradients["bf16"])
     for worker in workers:
-        torch.testing.assert_close(worker["gradients"], [p.grad for p in alone.module.parameters()])
+        error = worker["gradients"][name] - gradients[name]
+        assert error.norm() < tolerance * gradients[name].norm()
 
 
 def test_augmentation_differs_between_epochs(outcome):
@@ -83,6 +95,6 @@ def test_augmentation_differs_between_epochs(outcome):
 
 
 def test_validation_counts_each_image_once(outcome):
-    alone, val, workers = outcome
+    (alone, _), val, workers = outcome
     assert sorted(workers[0]["val"] + workers[1]["val"]) == list(range(7))
-    np.testing.assert_allclose(workers[1]["logits"], alone.module(val).detach(), atol=1e-5)
+    np.testing.assert_allclose(workers[1]["logits"], alone.module.eval()(val).detach(), atol=1e-5)

@@ -4,7 +4,6 @@ import pytest
 import torch
 from helpers import CPU, TINY, make_task, setting
 
-from imgcls.models import precision
 from imgcls.models.architecture import BATCH_NORM, FLATTEN, Architecture, dense
 from imgcls.study import Augmentation, Network
 from imgcls.training import loop
@@ -40,12 +39,19 @@ def test_each_step_reports_its_epoch(tmp_path):
     assert seen == [0.5, 1, 1.5, 2]
 
 
-def test_learns_in_bf16(tmp_path, monkeypatch):
-    monkeypatch.setattr(precision, "fast_dtype", lambda device: torch.bfloat16)
-    assert finished(tmp_path, epochs=10).val["accuracy"] == 1
+def test_steps_use_the_fast_format_and_validation_uses_fp32(tmp_path, number_format):
+    seen = set()
+
+    def note(module, inputs, output):
+        if isinstance(module, torch.nn.Conv2d):
+            seen.add((module.training, output.dtype))
+
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        assert finished(tmp_path, epochs=10).val["accuracy"] == 1
+    assert seen == {(True, number_format), (False, torch.float32)}
 
 
-def test_resuming_gives_the_same_losses(tmp_path, monkeypatch):
+def test_resuming_gives_the_same_losses(tmp_path, monkeypatch, number_format):
     monkeypatch.setattr(loop, "MIN_SAVE_INTERVAL", 0)
     interrupted, _ = next(start(tmp_path / "a", schedule="cosine"))
     assert interrupted.epochs_run == 1
