@@ -1,10 +1,8 @@
 """The `imgcls` command. Each subcommand imports what it needs, so that help is instant."""
 
-import atexit
 import functools
 import json as json_format
 import logging
-import os
 import sys
 from pathlib import Path
 from typing import Literal
@@ -13,7 +11,8 @@ import imgcls
 from imgcls import storage
 from imgcls.command import FlatOptions, new_app, process_start, run_app
 from imgcls.data.cache import clear_cache, default_cache, list_cache
-from imgcls.options import Options, results_folder
+from imgcls.hardware import keep_freed_memory
+from imgcls.options import Options, listed, results_folder
 from imgcls.terminal import Terminal
 
 app = new_app("imgcls", "From a folder of labelled photos to a classifier you can trust.")
@@ -26,7 +25,7 @@ def tune(data: str, /, *, options: FlatOptions = None) -> None:
     Parameters
     ----------
     data
-        Class folders or a CSV, local or s3://.
+        A folder of photos or a label file, local or s3://.
     """
     started = process_start()
     from imgcls.search.driver import run_study
@@ -36,13 +35,19 @@ def tune(data: str, /, *, options: FlatOptions = None) -> None:
 
 
 @app.command
-def audit(data: str, /, *, json: bool = False) -> None:
+def audit(
+    data: str, /, *, labels: str | None = None, skip: str | None = None, json: bool = False
+) -> None:
     """Count the photos and find broken files, duplicates and conflicting labels.
 
     Parameters
     ----------
     data
-        Class folders or a CSV, local or s3://.
+        A folder of photos or a label file, local or s3://.
+    labels
+        Where the labels are, if that is unclear: folders, subfolders, names, or a file's column.
+    skip
+        Comma-separated folders or files of the data to leave out.
     json
         Print only JSON.
     """
@@ -52,7 +57,7 @@ def audit(data: str, /, *, json: bool = False) -> None:
     from imgcls.report.text import describe_audit
 
     with Terminal(sys.stderr).live() as progress:
-        manifest = read_manifest(data)
+        manifest = read_manifest(data, labels, listed(skip))
         check_classes(entry.label for entry in manifest.entries)
         advance = progress.counting("Checking photos", len(manifest.entries))
         checked = audit(manifest, default_cache(), advance)
@@ -77,7 +82,7 @@ def predict(
     *,
     out: str | None = None,
     tile: bool = False,
-    explain: Path | None = None,
+    explain: str | None = None,
     background: str | None = None,
     address: str | None = None,
 ) -> None:
@@ -102,6 +107,7 @@ def predict(
     """
     from imgcls.inference.batch import predict_to_files
 
+    keep_freed_memory()
     on_cluster = None
     if address:
         from imgcls.runtime.prediction import predict_on_cluster
@@ -120,27 +126,40 @@ def predict(
 
 
 @app.command
-def evaluate(model: str, data: str, /, *, json: bool = False) -> None:
-    """Score a model on labelled photos: on their test split, if they have one.
+def evaluate(
+    model: str,
+    data: str,
+    /,
+    *,
+    labels: str | None = None,
+    skip: str | None = None,
+    json: bool = False,
+) -> None:
+    """Score a model on labelled photos that it did not train on: their test split, if any.
 
     Parameters
     ----------
     model
         A saved model's folder, or a run's.
     data
-        Class folders or a CSV, local or s3://.
+        A folder of photos or a label file, local or s3://.
+    labels
+        Where the labels are, if that is unclear: folders, subfolders, names, or a file's column.
+    skip
+        Comma-separated folders or files of the data to leave out.
     json
         Print only JSON.
     """
-    from imgcls.inference.evaluate import evaluate, training_photos
+    from imgcls.inference.evaluate import evaluate
     from imgcls.report.text import describe_evaluation
 
-    result = evaluate(imgcls.load(model), data, training_photos(storage.absolute(model)))
+    keep_freed_memory()
+    result = evaluate(model, data, labels, listed(skip))
     print(json_format.dumps(result, indent=1) if json else "\n".join(describe_evaluation(result)))
 
 
 @app.command
-def export(model: str, /, *, onnx: Path) -> None:
+def export(model: str, /, *, onnx: str) -> None:
     """Write a model as one ONNX file, checked against the original.
 
     Parameters
@@ -155,7 +174,7 @@ def export(model: str, /, *, onnx: Path) -> None:
         from imgcls.inference.export import export_onnx
 
         difference = export_onnx(imgcls.load(model).model, onnx)
-    print(f"Wrote {onnx}. ONNX Runtime's probabilities are within {difference:.1e} of the model's.")
+    print(f"Wrote {onnx}. ONNX Runtime's probabilities are within {difference:.1e} of predict's.")
 
 
 @app.command
@@ -185,7 +204,8 @@ def pull(run: str, dest: str, /, *, model: str | None = None) -> None:
     model
         A candidate's name. Default: the best.
     """
-    from imgcls.run import open_run, pull
+    from imgcls.inference.provenance import pull
+    from imgcls.run import open_run
 
     pull(open_run(run), storage.absolute(dest), model)
     print(f"Saved the model in {dest}")
@@ -237,15 +257,9 @@ def cache(action: Literal["list", "clear"], /) -> None:
         print(f"Cleared {total} from {folder}")
         return
     for entry in entries:
-        print(f"{entry.size / 1e6:10,.1f} MB {entry.files:6} files  {entry.name}")
+        print(f"{entry.size / 1e6:10,.1f} MB {len(entry.files):6} files  {entry.name}")
     print(f"{total} in {folder}")
 
 
 def main() -> None:
-    # Taking torch's objects apart costs a second. Registered first, this runs after all clean-ups.
-    atexit.register(os._exit, 0)
-    try:
-        run_app(app)
-    except BaseException:
-        atexit.unregister(os._exit)
-        raise
+    run_app(app)

@@ -8,7 +8,6 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from imgcls.errors import ImgclsError
-from imgcls.hardware import collect_garbage_less_often
 from imgcls.options import Options
 
 FlatOptions = Annotated[Options | None, Parameter(name="*")]
@@ -25,7 +24,6 @@ def new_app(name: str, summary: str) -> App:
 
 
 def run_app(app: App) -> None:
-    collect_garbage_less_often()
     try:
         app()
         sys.stdout.flush()

@@ -1,10 +1,11 @@
 """Using this machine's cores and memory well."""
 
+import contextlib
 import ctypes
-import gc
 import itertools
 import os
 import platform
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,7 +16,6 @@ Result = TypeVar("Result")
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 ITEMS_PER_TASK = 8
-OBJECTS_PER_COLLECTION = 100_000
 
 
 def cores() -> int:
@@ -37,6 +37,26 @@ def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) ->
             yield from pending.popleft().result()
 
 
+class MemoryGate:
+    """Holds threads back while others use `limit` bytes. A larger need is let in alone."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._used, self._changed = limit, 0, threading.Condition()
+
+    @contextlib.contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        with self._changed:
+            while self._used and self._used + size > self._limit:
+                self._changed.wait()
+            self._used += size
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._used -= size
+                self._changed.notify_all()
+
+
 def keep_freed_memory() -> None:
     """glibc hands each large tensor back to the kernel, and faulting it in again is slow."""
     if platform.libc_ver()[0] == "glibc":
@@ -48,9 +68,3 @@ def keep_freed_memory() -> None:
 def release_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
-
-
-def collect_garbage_less_often() -> None:
-    """At Python's own rate, a sixth of the time to import torch or Ray goes on finding none."""
-    if 0 < gc.get_threshold()[0] < OBJECTS_PER_COLLECTION:
-        gc.set_threshold(OBJECTS_PER_COLLECTION)

@@ -7,10 +7,12 @@ from imgcls.command import FlatOptions, new_app, process_start, run_app
 from imgcls.data.cache import default_cache
 from imgcls.errors import ImgclsError
 from imgcls.options import Options
+from imgcls.process import prepare_process
 from imgcls.study import Study
 
 
 def main(study: Study) -> None:
+    prepare_process()
     app = new_app(study.name, f"Run the {study.name} study.")
 
     @app.default
@@ -19,7 +21,7 @@ def main(study: Study) -> None:
         Parameters
         ----------
         data
-            Class folders or a CSV, local or s3://. Default: IMGCLS_DATA, or a synthetic demo.
+            A folder of photos or a label file, local or s3://. Default: IMGCLS_DATA, or a demo.
         """
         started, options = process_start(), options or Options()
         from imgcls.data.demo import generate_demo

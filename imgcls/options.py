@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from imgcls import storage
@@ -25,6 +26,10 @@ class Options:
     """Continue the run given by --name."""
     models: str | None = None
     """Comma-separated candidates, timm names, TIMM_NAME=WEIGHTS_FILE, knn, svm or forest."""
+    labels: str | None = None
+    """Where the labels are, if that is unclear: folders, subfolders, names, or a file's column."""
+    skip: str | None = None
+    """Comma-separated folders or files of the data to leave out."""
     groups: str | None = None
     """Regular expression whose first capture names a file's group, or none."""
     trials: int | None = None
@@ -94,8 +99,13 @@ class Options:
         return match[1], float(match[2])
 
     def model_names(self) -> list[str]:
-        names = self.models.split(",") if isinstance(self.models, str) else self.models or []
-        return list(dict.fromkeys(name.strip() for name in names if name.strip()))
+        return listed(self.models)
+
+
+def listed(given: str | Sequence[str] | None) -> list[str]:
+    """A comma-separated option, which from Python may also be a list."""
+    names = given.split(",") if isinstance(given, str) else given or []
+    return list(dict.fromkeys(name.strip() for name in names if name.strip()))
 
 
 def results_folder(given: str | os.PathLike[str] | None) -> str:

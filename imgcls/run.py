@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from imgcls import storage
-from imgcls.data.manifest import RUN_MARKER
+from imgcls.data.entries import RUN_MARKER
 from imgcls.errors import ImgclsError
 from imgcls.options import results_folder
 
@@ -53,6 +53,8 @@ class Run:
             content = storage.read_json(f"{self.path}/{name}")
         except ValueError:
             raise ImgclsError(f"{self.path}/{name} is damaged: it is not JSON.") from None
+        if not (isinstance(content, dict) and isinstance(content.get("format"), int)):
+            raise ImgclsError(f"{self.path} is not a run: imgcls did not write its {name}.")
         if content["format"] > FORMAT:
             raise ImgclsError(f"{self.path} was saved by a newer imgcls: upgrade imgcls.")
         return content
@@ -61,21 +63,27 @@ class Run:
 def open_run(location: str | os.PathLike[str]) -> Run:
     """A run's folder, or its name in the results folder."""
     for folder in (storage.absolute(location), f"{results_folder(None)}/{os.fspath(location)}"):
-        if storage.is_file(f"{folder}/summary.json"):
+        if _is_run(folder):
             return Run(folder)
-    raise ImgclsError(f"{os.fspath(location)} is not a run: it has no summary.json.")
+    raise ImgclsError(
+        f"{os.fspath(location)} is not a run: it has no summary.json and {RUN_MARKER}."
+    )
 
 
 def list_runs(results: str) -> Iterator[Run]:
     for name in storage.list_folders(results):
-        if storage.is_file(f"{results}/{name}/summary.json"):
+        if _is_run(f"{results}/{name}"):
             yield Run(f"{results}/{name}")
+
+
+def _is_run(folder: str) -> bool:
+    return all(storage.is_file(f"{folder}/{name}") for name in ("summary.json", RUN_MARKER))
 
 
 def claim(folder: str) -> bool:
     """Take a new run folder. Locally this is atomic, so two runs never share one."""
     if storage.is_remote(folder):
-        return not storage.list_files(folder)
+        return not storage.list_names(folder)
     try:
         os.makedirs(folder)
     except FileExistsError:
@@ -85,14 +93,3 @@ def claim(folder: str) -> bool:
 
 def best_entry(summary: dict[str, Any]) -> dict[str, Any] | None:
     return next((c for c in summary["candidates"] if c["name"] == summary["best"]), None)
-
-
-def pull(run: Run, destination: str, model: str | None = None) -> None:
-    names = storage.list_folders(f"{run.path}/models")
-    if model is not None and model not in names:
-        raise ImgclsError(f"{run.name} has no model {model!r}; it has: {', '.join(names)}.")
-    if not (model := model or run.summary["best"]):
-        raise ImgclsError(f"{run.name} has no model yet.")
-    if storage.is_file(destination) or storage.list_files(destination):
-        raise ImgclsError(f"{destination} is not empty: name a new folder.")
-    storage.copy_folder(run.model(model), destination)

@@ -5,11 +5,10 @@ import functools
 import hashlib
 import json
 import os
-import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from imgcls.errors import ImgclsError
@@ -67,13 +66,21 @@ def read_bytes(location: str) -> bytes:
 
 def write_bytes(location: str, content: bytes) -> None:
     """Write all or nothing: a reader never sees half a file, whatever stops the writer."""
-    if is_remote(location):
-        filesystem, path = _s3(location)
+    if not is_remote(location):
+        with writing(location) as partial:
+            partial.write_bytes(content)
+        return
+    # Arrow cannot abort an upload. An interrupted one is completed with whatever it has.
+    staged = f"{parent(location)}/{_partial_name()}"
+    filesystem, path = _s3(staged)
+    try:
         with filesystem.open_output_stream(path, compression=None) as stream:
             stream.write(content)
-        return
-    with writing(location) as partial:
-        partial.write_bytes(content)
+        move(staged, location)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            filesystem.delete_file(path)
+        raise
 
 
 @contextlib.contextmanager
@@ -86,12 +93,21 @@ def writing(location: str) -> Iterator[Path]:
         return
     target = Path(location)
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    partial = target.with_name(_partial_name())
     try:
         yield partial
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def move(source: str, destination: str) -> None:
+    """Within one disk or bucket. The destination changes in one step."""
+    if is_remote(source):
+        filesystem, path = _s3(source)
+        filesystem.move(path, destination.removeprefix(S3))
+    else:
+        os.replace(source, destination)
 
 
 def read_json(location: str) -> Any:
@@ -102,13 +118,44 @@ def write_json(location: str, value: object) -> None:
     write_bytes(location, json.dumps(value, indent=1, allow_nan=False).encode())
 
 
-def list_files(folder: str) -> dict[str, int]:
-    """The size of every file below `folder`, by relative path. Hidden entries are left out."""
+def is_visible(name: str) -> bool:
+    return not name.startswith(".")
+
+
+def list_files(folder: str, keep: Callable[[str], bool] = is_visible) -> list[str]:
+    """The relative path of every file below `folder`. `keep` judges each file and folder name."""
+    return sorted(walk(folder, keep))
+
+
+def walk(folder: str, keep: Callable[[str], bool] = is_visible) -> Iterator[str]:
+    """Like `list_files`, but lazy and in no order."""
+    if not is_remote(folder):
+        return _walk(folder, "", (), keep)
+    start = len(folder) - len(S3) + 1
+    paths = (info.path[start:] for info in _remote_listing(folder, True) if info.is_file)
+    return (path for path in paths if all(map(keep, path.split("/"))))
+
+
+def list_names(folder: str) -> list[str]:
+    """The files and folders directly in `folder`, hidden ones too."""
+    if is_remote(folder):
+        return sorted(info.base_name for info in _remote_listing(folder, False))
+    try:
+        return sorted(os.listdir(folder))
+    except (FileNotFoundError, NotADirectoryError, ValueError):  # or no name for this disk
+        return []
+
+
+def file_sizes(folder: str) -> dict[str, int]:
+    """The size of every file below `folder`, hidden ones too."""
     if is_remote(folder):
         start = len(folder) - len(S3) + 1
-        found = {i.path[start:]: i.size for i in _remote_listing(folder, True) if i.is_file}
-        return {path: size for path, size in sorted(found.items()) if "/." not in f"/{path}"}
-    return dict(sorted(_walk(folder, "", ())))
+        return {i.path[start:]: i.size for i in _remote_listing(folder, True) if i.is_file}
+    sizes = {}
+    for path in walk(folder, bool):
+        with contextlib.suppress(FileNotFoundError):
+            sizes[path] = os.lstat(f"{folder}/{path}").st_size
+    return sizes
 
 
 def list_folders(folder: str) -> list[str]:
@@ -123,32 +170,50 @@ def copy_folder(source: str, destination: str) -> None:
 
 
 def remove(location: str) -> None:
-    """Delete a file or a whole folder, if it is there."""
-    if is_remote(location):
-        filesystem, path = _s3(location)
-        if is_file(location):
-            filesystem.delete_file(path)
-        elif is_folder(location):
-            filesystem.delete_dir(path)
-    elif os.path.isdir(location):
-        shutil.rmtree(location)
-    else:
+    """Delete one file, if it is there. No call deletes a folder whole: it may hold a user's."""
+    if not is_remote(location):
         Path(location).unlink(missing_ok=True)
+    elif is_file(location):
+        filesystem, path = _s3(location)
+        filesystem.delete_file(path)
 
 
-def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[tuple[str, int]]:
+def remove_files(folder: str, paths: Collection[str]) -> None:
+    """Delete these files below `folder`, and the folders up to it that this leaves empty."""
+    for path in paths:
+        remove(f"{folder}/{path}")
+    folders = {above.parts for path in paths for above in PurePosixPath(path).parents}
+    for parts in sorted(folders, key=len, reverse=True):
+        location = "/".join((folder, *parts))
+        with contextlib.suppress(OSError):
+            if not is_remote(location):
+                os.rmdir(location)
+            elif not list_names(location):
+                filesystem, key = _s3(location)
+                filesystem.delete_dir(key)
+
+
+def _partial_name() -> str:
+    return f".{uuid.uuid4().hex}{PARTIAL}"
+
+
+def _walk(
+    folder: str, prefix: str, above: tuple[str, ...], keep: Callable[[str], bool]
+) -> Iterator[str]:
     real = os.path.realpath(folder)
-    if real in above or not os.path.isdir(folder):  # a link may lead back to its own ancestor
+    if real in above:  # a link may lead back to its own ancestor
         return
-    for entry in list(os.scandir(folder)):
-        if entry.name.startswith("."):
+    try:
+        entries = list(os.scandir(folder))
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    for entry in entries:
+        if not keep(entry.name):
             continue
         if entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", (*above, real))
-        elif entry.is_file():
-            yield prefix + entry.name, entry.stat().st_size
-        elif entry.is_symlink():  # broken, so that whoever reads it can say so
-            yield prefix + entry.name, 0
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", (*above, real), keep)
+        elif entry.is_file() or entry.is_symlink():  # whoever reads a broken link can say so
+            yield prefix + entry.name
 
 
 def _remote_kind(location: str) -> str:
@@ -174,5 +239,12 @@ def _s3_filesystem(bucket: str, endpoint: str | None) -> Any:
     from pyarrow import fs
 
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
-    return fs.S3FileSystem(endpoint_override=endpoint, region=region, request_timeout=60)
+    if not endpoint:  # the variables name the caller's region, which need not be the bucket's
+        with contextlib.suppress(OSError):
+            region = fs.resolve_s3_region(bucket)
+    return fs.S3FileSystem(
+        endpoint_override=endpoint,
+        region=region or "us-east-1",
+        request_timeout=60,
+        allow_delayed_open=True,
+    )

@@ -1,11 +1,12 @@
 """What the user reads while a command runs: one live line on a terminal, plain lines elsewhere."""
 
 import contextlib
+import itertools
 import math
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 from rich.console import Console
@@ -96,3 +97,8 @@ def duration(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def some(names: Iterable[str], most: int = 10) -> str:
+    shown = list(itertools.islice(names, most + 1))
+    return ", ".join(shown[:most]) + ", …" * (len(shown) > most)

@@ -1,5 +1,6 @@
 """The record of each trial, and where its files lie while a search runs."""
 
+import re
 import time
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -8,6 +9,7 @@ from imgcls import storage
 from imgcls.evaluation.metrics import rank
 
 Status = Literal["running", "complete", "shortened", "stopped", "failed"]
+OUR_FILE = re.compile(r"[0-9a-f]{8}(-\d+)?\.(safetensors|checkpoint|json)|\.[0-9a-f]{32}\.partial")
 VAL_LOGITS = "val_logits"  # saved with a trial's best weights
 
 
@@ -78,6 +80,18 @@ class TrialStore:
         for trial in self.read_all():
             if trial.status == "failed":
                 storage.remove(f"{self.records}/{trial.id}.json")
+
+    def clear_scratch(self) -> None:
+        self._remove("checkpoints")
+
+    def forget_all(self) -> None:
+        self.clear_scratch()
+        self._remove("trials")
+
+    def _remove(self, kind: str) -> None:
+        folder = f"{self.run}/state/{kind}"
+        names = filter(OUR_FILE.fullmatch, storage.list_names(f"{folder}/{self.candidate}"))
+        storage.remove_files(folder, [f"{self.candidate}/{name}" for name in names])
 
     def prune(self) -> None:
         """Of the finished trials keep only the best one's weights."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import io
 import os
 import secrets
 import subprocess
@@ -13,6 +14,7 @@ import pytest
 import torch
 from PIL import Image
 
+from imgcls.cli import app
 from imgcls.models.architecture import FLATTEN, MAX_POOL, Architecture, conv, dense
 from imgcls.models.card import Card
 from imgcls.models.model import Model
@@ -112,6 +114,13 @@ def run(*arguments, program=("-m", "imgcls"), succeeds=True, **options):
     assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
     assert "Traceback" not in done.stdout + done.stderr
     return done
+
+
+def in_process(*arguments):
+    """What a command prints, without the seconds that a new process takes to import torch."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        app(list(map(str, arguments)), exit_on_error=False)
+    return printed.getvalue()
 
 
 @contextlib.contextmanager

@@ -80,15 +80,23 @@ def test_class_names_stay_text(bridge_run):
     assert "<img src=x" not in (bridge_run[0] / "report.html").read_text()
 
 
+def test_a_runs_own_split_gives_its_reported_score(bridge_run):
+    folder, _, _ = bridge_run
+    again = json.loads(run("evaluate", folder, folder / "split.csv", "--json").stdout)
+    reported = json.loads((folder / "summary.json").read_text())["candidates"][0]["test"]
+    assert (again["macro_f1"], again["trained_on"]) == (pytest.approx(reported["macro_f1"]), 0)
+
+
 def test_evaluate_with_a_class_absent(bridge_run, tmp_path):
     folder, data, _ = bridge_run
     shutil.copytree(data, tmp_path / "some", ignore=shutil.ignore_patterns("007"))
     everything, some = (
         json.loads(run("evaluate", folder, d, "--json").stdout) for d in (data, tmp_path / "some")
     )
-    assert (everything["images"], some["images"]) == (105, 84)
     training = [row for row in read_csv(folder / "split.csv") if row["split"] == "train"]
-    assert (everything["trained_on"], some["trained_on"]) == (len(training), 0)
+    assert (everything["images"], everything["trained_on"]) == (105 - len(training), len(training))
+    assert some["images"] + some["trained_on"] == 84
+    assert some["trained_on"] == sum(row["label"] != "007" for row in training)
     assert all(
         some["classes"][c]["recall"] == everything["classes"][c]["recall"]
         for c in AWKWARD_CLASSES[1:]

@@ -1,31 +1,27 @@
 """Reading every file once to learn what is usable, what is broken and what is a copy."""
 
-import contextlib
-import hashlib
+import functools
 import statistics
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+from PIL import Image
 
 from imgcls import storage
-from imgcls.data.decode import UnreadableImageError, decode, read_image_file
-from imgcls.data.duplicates import find_copies, fingerprint
-from imgcls.data.manifest import Entry, Manifest, Skipped
+from imgcls.data.copies import COMPARED_SIDE, Frame, differ_in_a_spot, sort_into_pictures
+from imgcls.data.decode import read_photo
+from imgcls.data.entries import Entry, Manifest, Skipped
+from imgcls.data.facts import Facts, gather_facts
+from imgcls.data.formats import UnreadableImageError
+from imgcls.data.scenes import find_scenes
+from imgcls.data.tones import Levels, Tones
 from imgcls.errors import ImgclsError
 from imgcls.hardware import map_in_threads
+from imgcls.terminal import counted, some
 
-FINGERPRINT_SOURCE_SIDE = 64
-
-
-class Facts(NamedTuple):
-    digest: str
-    width: int
-    height: int
-    fingerprint: bytes
+FEW_GREY_LEVELS = 8
 
 
 @dataclass(frozen=True)
@@ -40,6 +36,10 @@ class Photo:
     height: int
     split: str | None = None
     group: str | None = None
+    scene: str | None = None
+    """Shared by pictures that look alike in a thumbnail."""
+    fingerprint: bytes = field(default=b"", repr=False)
+    levels: Levels | None = None
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,16 @@ class Audit:
     """Usable photos, ordered by content and so not by listing order or location."""
     skipped: list[Skipped]
     duplicates: list[list[str]]
-    conflicts: list[list[Entry]]
+    conflicts: list[list[Photo]]
+    reading: str
+    notes: list[str]
 
     def to_json(self) -> dict[str, Any]:
         sides = {"width": [p.width for p in self.photos], "height": [p.height for p in self.photos]}
         return {
             "source": self.source,
+            "reading": self.reading,
+            "notes": self.notes,
             "images": len(self.photos) + sum(map(len, self.conflicts)),
             "classes": dict(sorted(Counter(photo.label for photo in self.photos).items())),
             "sizes": {
@@ -71,73 +75,88 @@ class Audit:
 
 
 def audit(manifest: Manifest, cache: str, advance: Callable[[], None] = lambda: None) -> Audit:
-    """Every file is hashed each time; only content not seen before is decoded."""
-    memo = f"{cache}/audits/{storage.content_key(manifest.source)[:12]}/facts-1.parquet"
-    known = _read_facts(memo)
-    skipped, entries, facts = list(manifest.skipped), [], []
-    results = map_in_threads(lambda entry: _inspect(entry.path, known), manifest.entries)
-    for entry, result in zip(manifest.entries, results, strict=True):
-        advance()
-        if isinstance(result, Skipped):
-            skipped.append(result)
-        else:
-            entries.append(entry)
-            facts.append(result)
-    if not entries:
-        example = skipped[-1]
-        raise ImgclsError(f"No image can be read; for example {example.path}: {example.reason}.")
-    if any(fact.digest not in known for fact in facts):
-        with contextlib.suppress(OSError):  # an audit needs no writable cache
-            _write_facts(memo, facts)
-
-    copies = find_copies([f.digest for f in facts], [f.fingerprint for f in facts])
-    conflicts = [members for members in copies if len({entries[i].label for i in members}) > 1]
-    left_out = {i for members in conflicts for i in members}
-    picture = {}
-    for members in copies:
-        picture.update(dict.fromkeys(members, min(facts[i].digest for i in members)))
-    photos = [
-        Photo(
-            e.path, e.label, f.digest, picture.get(i, f.digest), f.width, f.height, e.split, e.group
-        )
-        for i, (e, f) in enumerate(zip(entries, facts, strict=True))
-        if i not in left_out
-    ]
-    if not photos:
+    photos, unreadable = inspect_photos(manifest.entries, manifest.source, cache, advance)
+    by_picture = defaultdict(list)
+    for photo in photos:
+        by_picture[photo.picture].append(photo)
+    copies = [members for members in by_picture.values() if len(members) > 1]
+    conflicts = [members for members in copies if len({photo.label for photo in members}) > 1]
+    left_out = {members[0].picture for members in conflicts}
+    if not (photos := [photo for photo in photos if photo.picture not in left_out]):
         raise ImgclsError("No image is usable: each has a copy with another label.")
     return Audit(
         manifest.source,
         sorted(photos, key=lambda photo: (photo.digest, photo.path)),
-        skipped,
-        [[entries[i].path for i in members] for members in copies],
-        [[entries[i] for i in members] for members in conflicts],
+        manifest.skipped + unreadable,
+        [[photo.path for photo in members] for members in copies],
+        conflicts,
+        manifest.reading,
+        [*manifest.notes, *_notes_on_tones(photos)],
     )
 
 
-def digest_of(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
+def inspect_photos(
+    entries: Sequence[Entry], source: str, cache: str, advance: Callable[[], None] = lambda: None
+) -> tuple[list[Photo], list[Skipped]]:
+    """The readable ones in their order, and the others."""
+    results = gather_facts([entry.path for entry in entries], source, cache, advance)
+    pairs = list(zip(entries, results, strict=True))
+    skipped = [Skipped(entry.path, found) for entry, found in pairs if isinstance(found, str)]
+    readable = [(entry, found) for entry, found in pairs if isinstance(found, Facts)]
+    if not readable:
+        example = skipped[-1]
+        raise ImgclsError(f"No image can be read; for example {example.path}: {example.reason}.")
+    facts = [found for _, found in readable]
+    tones = Tones.of_set(found.levels for found in facts)
+    scenes = find_scenes([f.digest for f in facts], [f.fingerprint for f in facts])
+    sorted_scenes = map_in_threads(lambda s: _pictures([readable[i] for i in s], tones), scenes)
+    picture_of: dict[int, str] = {}
+    scene_of: dict[int, str] = {}
+    for scene, pictures in zip(scenes, sorted_scenes, strict=True):
+        for positions in pictures:
+            members = [scene[position] for position in positions]
+            picture_of |= dict.fromkeys(members, min(facts[i].digest for i in members))
+        scene_of |= dict.fromkeys(scene, min(facts[i].digest for i in scene))
+    photos = [
+        Photo(
+            *(e.path, e.label, f.digest, picture_of.get(i, f.digest), f.width, f.height),
+            *(e.split, e.group, scene_of.get(i), f.fingerprint, f.levels),
+        )
+        for i, (e, f) in enumerate(readable)
+    ]
+    return photos, skipped
 
 
-def _inspect(path: str, known: dict[str, Facts]) -> Facts | Skipped:
-    try:
-        content = read_image_file(path)
-        digest = digest_of(content)
-        if digest in known:
-            return known[digest]
-        decoded = decode(content, FINGERPRINT_SOURCE_SIDE)
-    except UnreadableImageError as error:
-        return Skipped(path, str(error))
-    return Facts(digest, decoded.width, decoded.height, fingerprint(decoded.image))
+def _pictures(scene: Sequence[tuple[Entry, Facts]], tones: Tones) -> list[list[int]]:
+    sizes = [(facts.width, facts.height) for _, facts in scene]
+
+    @functools.lru_cache(maxsize=4)
+    def image(position: int) -> Image.Image:
+        return read_photo(scene[position][0].path, COMPARED_SIDE // 2, tones).image
+
+    def differ(a: int, b: int) -> bool:
+        try:  # a camera's frames have one size
+            return sizes[a] == sizes[b] and differ_in_a_spot(image(a), image(b))
+        except UnreadableImageError:
+            return True
+
+    frames = [Frame(f.digest, f.fingerprint, (f.width, f.height, f.encoder)) for _, f in scene]
+    return sort_into_pictures(frames, differ)
 
 
-def _read_facts(location: str) -> dict[str, Facts]:
-    if not storage.is_file(location):
-        return {}
-    rows = pq.ParquetFile(pa.BufferReader(storage.read_bytes(location))).read().to_pylist()
-    return {row["digest"]: Facts(**row) for row in rows}
-
-
-def _write_facts(location: str, facts: list[Facts]) -> None:
-    sink = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist([fact._asdict() for fact in facts]), sink)
-    storage.write_bytes(location, sink.getvalue().to_pybytes())
+def _notes_on_tones(photos: Sequence[Photo]) -> Iterable[str]:
+    tones = Tones.of_set(photo.levels for photo in photos)
+    for kind, ends in (("integers", tones.integers), ("floats", tones.floats)):
+        if not ends:
+            continue
+        deep = {p.path: p.levels for p in photos if p.levels and p.levels.kind == kind}
+        yield (
+            f"For {counted(len(deep), 'photo')} stored as {kind} of more than 8 bits, "
+            f"{ends[0]:g} is black and {ends[1]:g} is white."
+        )
+        faint = [path for path, span in deep.items() if tones.grey_levels(span) < FEW_GREY_LEVELS]
+        if faint:
+            yield (
+                f"Warning: on that scale {len(faint):,} of them have almost no contrast "
+                f"({some(map(storage.basename, faint), 3)}). Are they in another unit?"
+            )

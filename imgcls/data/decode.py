@@ -1,34 +1,43 @@
 """The one decoder and the one resize, shared by audit, training, prediction and download."""
 
+import contextlib
 import io
-import warnings
-from dataclasses import dataclass
+import os
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pi_heif
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from imgcls import storage
-from imgcls.errors import ImgclsError
-
-MAX_PIXELS = 250_000_000
-FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "HEIF", "AVIF")
-EXTENSIONS = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".tif", ".tiff"),
-    *(".webp", ".gif", ".heic", ".heif", ".avif"),
+from imgcls.data import deep
+from imgcls.data.formats import (
+    TIFF_SIGNATURES,
+    UNREAD_EXTENSIONS,
+    UnreadableImageError,
+    open_image,
 )
-# Camera raw files are TIFFs in which Pillow finds only a preview or the sensor's mosaic.
-RAW_EXTENSIONS = (".cr2", ".nef", ".arw", ".dng", ".pef", ".srw")
+from imgcls.data.salvage import salvaged
+from imgcls.data.tones import Levels, Tones, in_srgb, measure
+from imgcls.hardware import MemoryGate
 
-pi_heif.register_heif_opener(thumbnails=False)
-# Pillow's own guard is lower than our limit. It warns above this value and refuses above twice it.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+BYTES_PER_PIXEL = 8  # Pillow's four, and one copy
+BYTES_PER_DEEP_SAMPLE = 12
+LARGE_PIXELS = 16_000_000
+TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+OWN_TONES = Tones()
 
-
-class UnreadableImageError(ImgclsError):
-    """The message is the reason, in words for the user."""
+# Always entered in this order, so no two threads can wait for each other.
+_files, _pixels = MemoryGate(2**29), MemoryGate(2**30)
 
 
 @dataclass(frozen=True)
@@ -47,86 +56,160 @@ class Preprocessing:
         resized = image.resize((self.size, self.size), Image.Resampling.BICUBIC, reducing_gap=3)
         return np.asarray(resized).reshape(self.shape)
 
-    def read(self, location: str) -> np.ndarray:
-        return self.resize(decode(read_image_file(location), self.size).image)
+    def read(self, location: str, tones: Tones = OWN_TONES) -> np.ndarray:
+        return self.resize(read_photo(location, self.size, tones).image)
 
 
 @dataclass(frozen=True)
 class Decoded:
     image: Image.Image
-    """Upright RGB, perhaps reduced."""
+    """Upright 8-bit sRGB with transparency laid over white, perhaps reduced."""
     width: int
     height: int
+    levels: Levels | None = None
+    """Only if the file has more than 8 bits."""
+    format: str = ""
+    encoder: int = 0
+    """The same for files of one format and quality."""
 
 
-def is_image_file(location: str) -> bool:
-    """Named like an image, so that a broken one is reported, or one by its content."""
-    name = location.lower()
-    if name.endswith(EXTENSIONS):
-        return True
-    if name.endswith(RAW_EXTENSIONS):
-        return False
+@contextlib.contextmanager
+def reading_image_file(location: str) -> Iterator[bytes]:
+    if location.lower().endswith(UNREAD_EXTENSIONS):
+        kind = location.rpartition(".")[2].upper()
+        raise UnreadableImageError(f"{kind} files are not read: convert it to JPEG, PNG or TIFF")
     try:
-        with storage.open_file(location) as file:
-            Image.open(file, formats=FORMATS)
-    except Image.DecompressionBombError:
-        return True
-    except Exception:  # Pillow's plugins raise many kinds of error on what is not theirs
-        return False
-    return True
-
-
-def read_image_file(location: str) -> bytes:
-    try:
-        return storage.read_bytes(location)
-    except FileNotFoundError:
+        file = storage.open_file(location)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         raise UnreadableImageError("file not found") from None
     except (PermissionError, IsADirectoryError) as error:
         raise UnreadableImageError(f"cannot be read: {error.strerror}") from None
+    with file, _files.holding(file.seek(0, os.SEEK_END)):
+        file.seek(0)
+        yield file.read()
 
 
-def decode(content: bytes, needed: int | None = None) -> Decoded:
-    """The picture that a viewer shows. A large JPEG is reduced, to no less than twice `needed`."""
+def read_photo(location: str, needed: int | None = None, tones: Tones = OWN_TONES) -> Decoded:
+    with reading_image_file(location) as content:
+        return decode(content, needed, tones)
+
+
+def decode(content: bytes, needed: int | None = None, tones: Tones = OWN_TONES) -> Decoded:
+    """The picture that a viewer shows. A large one is reduced, to no less than twice `needed`."""
     if not content:
         raise UnreadableImageError("empty file")
-    too_large = UnreadableImageError(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels")
     try:
-        image = Image.open(io.BytesIO(content), formats=FORMATS)
-        width, height = image.size
-        if width * height > MAX_PIXELS:
-            raise too_large
-        reduced = image.draft(None, (2 * needed, 2 * needed)) if needed else None
-        if reduced and reduced[1][2:] != image.size:  # the last row or column is partly padding
-            picture = as_shown(image.resize(image.size, Image.Resampling.BICUBIC, box=reduced[1]))
-        else:
-            picture = as_shown(image)
+        return _decode(content, needed, tones)
+    except (UnreadableImageError, MemoryError):
+        raise
+    except UnidentifiedImageError:
+        reason = "not an image in a supported format"
+    except Exception as error:  # Pillow's plugins raise many kinds
+        reason = f"corrupt or truncated: {error}"
+    with contextlib.suppress(Exception):
+        for repaired in salvaged(content):
+            with contextlib.suppress(Exception):
+                return _decode(repaired, needed, tones)
+    raise UnreadableImageError(reason)
+
+
+def from_image(image: Image.Image, needed: int | None = None, tones: Tones = OWN_TONES) -> Decoded:
+    image.load()
+    profile, orientation = image.info.get("icc_profile"), _orientation(image)
+    if image.mode == "F" or image.mode.startswith("I"):
+        return from_values(np.asarray(image), needed, tones, False, profile, orientation)
+    return _as_shown(image, needed, tones, profile, orientation)
+
+
+def from_values(
+    values: np.ndarray,
+    needed: int | None,
+    tones: Tones,
+    has_alpha: bool,
+    profile: bytes | None = None,
+    orientation: int = 1,
+) -> Decoded:
+    """Takes height × width, or × channels. Of more than three bands, the first three are RGB."""
+    values, levels = np.atleast_3d(values), None
+    colours = values[..., : 3 if values.shape[2] >= 3 else 1]
+    if values.dtype != np.uint8:
+        colours = tones.scaled(colours, levels := measure(colours))
+    image = Image.fromarray(colours if colours.shape[2] == 3 else colours[..., 0])
+    if has_alpha:
+        opaque = 1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max
+        alpha = np.nan_to_num(values[..., -1] * np.float32(255 / opaque)).round().clip(0, 255)
+        image.putalpha(Image.fromarray(alpha.astype(np.uint8)))
+    # A profile of deep data describes its whole range, so it says nothing of a stretched part.
+    if levels and tones.range_for(levels) not in ((0, 1), (0, 65535)):
+        profile = None
+    return replace(_as_shown(image, needed, tones, profile, orientation), levels=levels)
+
+
+def _decode(content: bytes, needed: int | None, tones: Tones) -> Decoded:
+    try:
+        return _decode_opened(open_image(io.BytesIO(content)), content, needed, tones)
     except UnreadableImageError:
         raise
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except UnidentifiedImageError:
-        raise UnreadableImageError("not an image in a supported format") from None
-    except Exception as error:
-        raise UnreadableImageError(f"corrupt or truncated: {error}") from None
-    if (picture.width - picture.height) * (width - height) < 0:
+    except Exception:
+        if not content.startswith(TIFF_SIGNATURES):
+            raise
+    return _decode_samples(deep.tiff_samples(content), "TIFF", needed, tones)
+
+
+def _decode_opened(image: Image.Image, content: bytes, needed: int | None, tones: Tones) -> Decoded:
+    (width, height), tables = image.size, getattr(image, "quantization", None)
+    kind = image.format or ""
+    if tones.managed and deep.is_deep_colour(image, content):
+        if kind == "TIFF":
+            return _decode_samples(deep.tiff_samples(content), kind, needed, tones)
+        with _pixels.holding(BYTES_PER_PIXEL * width * height):
+            orientation = _orientation(image)  # a PNG's may follow its pixels
+        return _decode_samples(deep.png_samples(image, content, orientation), kind, needed, tones)
+    reduced = image.draft(None, (2 * needed, 2 * needed)) if needed and tables else None
+    each = BYTES_PER_PIXEL + BYTES_PER_DEEP_SAMPLE * (image.mode[0] in "IF")
+    with _pixels.holding(each * image.width * image.height):
+        if reduced and reduced[1][2:] != image.size:  # the last row or column is partly padding
+            image = image.resize(image.size, Image.Resampling.BICUBIC, box=reduced[1])
+        shown = from_image(image, needed, tones)
+    if not reduced:
+        width, height = shown.width, shown.height
+    elif _orientation(image) >= 5:
         width, height = height, width
-    return Decoded(picture, width, height)
+    return Decoded(
+        shown.image, width, height, shown.levels, kind, zlib.crc32(f"{kind}{tables}".encode())
+    )
 
 
-def as_shown(image: Image.Image) -> Image.Image:
-    """Upright 8-bit RGB, with transparency laid over white."""
-    image.load()
-    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-        image = ImageOps.exif_transpose(image)
-    if image.mode == "F" or image.mode.startswith("I"):
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        white = 1 if image.mode == "F" else 65535
-        scaled = values * (255 / max(white, float(values.max())))
-        image = Image.fromarray(scaled.round().clip(0, 255).astype(np.uint8))
-    elif image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        inks, screen = io.BytesIO(profile), ImageCms.createProfile("sRGB")
-        image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
+def _decode_samples(samples: deep.Samples, kind: str, needed: int | None, tones: Tones) -> Decoded:
+    with _pixels.holding(BYTES_PER_DEEP_SAMPLE * samples.pixels * samples.channels):
+        about = samples.has_alpha, samples.profile, samples.orientation
+        return replace(from_values(samples.read(), needed, tones, *about), format=kind)
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        found = image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # a viewer shows such a photo as it is stored
+        return 1
+    return int(found) if found in TURNS else 1
+
+
+def _as_shown(
+    image: Image.Image, needed: int | None, tones: Tones, profile: object, orientation: int
+) -> Decoded:
+    width, height = image.size[::-1] if orientation in range(5, 9) else image.size
     if image.has_transparency_data:
-        paper = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(paper, image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
+        opaque = Image.new("L" if image.mode in ("1", "L", "LA") else "RGB", image.size, "white")
+        image = image if image.mode in ("RGBA", "LA") else image.convert(f"{opaque.mode}A")
+        opaque.paste(image, mask=image)
+        image = opaque
+    elif image.mode not in ("RGB", "L", "CMYK"):
+        image = image.convert("L" if image.mode == "1" else "RGB")
+    is_slow = width * height > LARGE_PIXELS or (profile and tones.managed)
+    if needed and is_slow and (factor := min(image.size) // (3 * needed)) > 1:
+        image = image.reduce(factor)
+    if tones.managed or image.mode == "CMYK":
+        image = in_srgb(image, profile)
+    if orientation in TURNS:
+        image = image.transpose(TURNS[orientation])
+    return Decoded(image if image.mode == "RGB" else image.convert("RGB"), width, height)

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from imgcls import storage
+from imgcls.data.cache import read_cached, write_cached
 from imgcls.errors import ImgclsError
 
 Random = np.random.Generator
@@ -32,11 +33,11 @@ def generate_demo(demo: Demo, cache: str) -> str:
     draw = _concrete if demo.subject == "concrete" else _vehicle
     for kind, name in enumerate(demo.classes):
         for number in range(demo.photos_per_class):
-            if not storage.is_file(path := f"{folder}/{name}/{number:04}.jpg"):
+            if not read_cached(path := f"{folder}/{name}/{number:04}.jpg"):
                 content = io.BytesIO()
                 image = draw(kind, demo.size, np.random.default_rng([kind, number]))
                 image.save(content, "JPEG", quality=88)
-                storage.write_bytes(path, content.getvalue())
+                write_cached(path, content.getvalue())  # readers ignore what follows a JPEG
     return folder
 
 

@@ -1,10 +1,8 @@
 """Building class folders from lists of URLs."""
 
 import csv
-import io
 import itertools
 import threading
-import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,24 +11,21 @@ from urllib.parse import urlsplit
 
 import requests
 import urllib3
-from PIL import Image
-from requests.adapters import HTTPAdapter
 
 from imgcls import storage
-from imgcls.data.decode import FORMATS, decode
+from imgcls.data.decode import decode
+from imgcls.data.fetch import fetch, new_session
 from imgcls.errors import ImgclsError, describe
-from imgcls.tables import write_table
+from imgcls.outputs import check_output
+from imgcls.tables import table_like, write_table
 from imgcls.terminal import Terminal
 
 THREADS = 16
 PER_HOST = 4
-RETRY = urllib3.Retry(
-    total=3, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504), raise_on_status=False
-)
-LONGEST_RETRY_AFTER = 120
-SLOWEST_FILE = 4  # time-outs: a server that drips bytes must not hold a thread for ever
 EXTENSIONS = {"JPEG": "jpg", "MPO": "jpg", "HEIF": "heic"}
 FAILURES = "failures.csv"
+FAILURE_COLUMNS = ("class", "url", "reason")
+_is_failures = table_like("\0".join(FAILURE_COLUMNS))
 
 
 @dataclass(frozen=True)
@@ -58,6 +53,7 @@ def download_lists(lists: Path, destination: Path, max_bytes: int, timeout: floa
     if max_bytes <= 0 or timeout <= 0:
         raise ImgclsError("--max-mb and --timeout must be above 0.")
     links = read_lists(lists)
+    check_output(str(destination / FAILURES), _is_failures)
     have = {(path.parent.name, path.stem) for path in destination.glob("*/*")}
     by_host = defaultdict(list)
     for link in links:
@@ -66,19 +62,15 @@ def download_lists(lists: Path, destination: Path, max_bytes: int, timeout: floa
     # Taking hosts in turn keeps the threads busy while each host sees few of them.
     wanted = [link for turn in itertools.zip_longest(*by_host.values()) for link in turn if link]
     turns = {host: threading.Semaphore(PER_HOST) for host in by_host}
-    session = requests.Session()
-    session.headers["User-Agent"] = "imgcls (image set downloader)"
-    for scheme in ("http://", "https://"):
-        retry = RETRY.new(retry_after_max=LONGEST_RETRY_AFTER)
-        session.mount(scheme, HTTPAdapter(THREADS, PER_HOST, retry))
+    session = new_session(THREADS, PER_HOST)
 
     def save(link: Link) -> str | None:
         try:
             if not link.host:
                 raise ImgclsError("not an http(s) URL")
             with turns[link.host]:
-                content = _fetch(session, link.url, max_bytes, timeout)
-            decode(content, needed=64)
+                content = fetch(session, link.url, max_bytes, timeout)
+            kind = decode(content, needed=64).format
         except (
             ImgclsError,
             requests.RequestException,
@@ -86,7 +78,6 @@ def download_lists(lists: Path, destination: Path, max_bytes: int, timeout: floa
             ValueError,
         ) as error:
             return describe(error)
-        kind = Image.open(io.BytesIO(content), formats=FORMATS).format or ""
         name = f"{link.stem}.{EXTENSIONS.get(kind, kind.lower())}"
         storage.write_bytes(str(destination / link.label / name), content)
         return None
@@ -98,7 +89,7 @@ def download_lists(lists: Path, destination: Path, max_bytes: int, timeout: floa
             advance()
             if reason:
                 failures.append({"class": link.label, "url": link.url, "reason": reason})
-    write_table(str(destination / FAILURES), ("class", "url", "reason"), failures)
+    write_table(str(destination / FAILURES), FAILURE_COLUMNS, failures, _is_failures)
     if len(failures) == len(links):
         raise ImgclsError(f"All {len(links)} downloads failed: see {destination / FAILURES}.")
     summary = f"{len(wanted) - len(failures)} downloaded, {len(links) - len(wanted)} already there"
@@ -144,20 +135,3 @@ def _read_urls(file: Path) -> list[str]:
             break
     # With no header a line is one URL, whose commas are its own.
     return [line.strip(",;\t ").strip('"').strip() for line in lines]
-
-
-def _fetch(session: requests.Session, url: str, max_bytes: int, timeout: float) -> bytes:
-    too_large = ImgclsError(f"larger than {max_bytes / 1e6:g} MB")
-    with session.get(url, stream=True, timeout=timeout) as response:
-        if response.status_code != 200:
-            raise ImgclsError(f"HTTP {response.status_code}")
-        if int(response.headers.get("Content-Length", 0)) > max_bytes:
-            raise too_large
-        content, deadline = bytearray(), time.monotonic() + SLOWEST_FILE * timeout
-        while chunk := response.raw.read1(2**16, decode_content=True):
-            content += chunk
-            if len(content) > max_bytes:
-                raise too_large
-            if time.monotonic() > deadline:
-                raise ImgclsError("timed out")
-    return bytes(content)

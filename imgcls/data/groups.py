@@ -5,8 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from imgcls import storage
 from imgcls.data.audit import Photo
+from imgcls.data.copies import CAMERA_FRAMES
+from imgcls.data.scenes import connected
 from imgcls.errors import ImgclsError
 
 TILE_NUMBER = r"(?:[-_](?:tile|patch|crop|row|col|[rcxy])?[-_]?\d{1,5})"
@@ -36,9 +40,7 @@ def find_groups(photos: Sequence[Photo], pattern: str | None) -> Grouping:
         return Grouping(names, f"--groups finds {_count(names)} groups; each stays in one split.")
     names = [photo.group or None for photo in photos]
     if any(names):
-        return Grouping(
-            names, f"The group column names {_count(names)} groups; each stays in one split."
-        )
+        return Grouping(names, f"The labels name {_count(names)} groups; each stays in one split.")
     for tile_pattern in TILE_PATTERNS:
         names = _match(tile_pattern, photos)
         if _are_sources(names, photos):
@@ -49,6 +51,44 @@ def find_groups(photos: Sequence[Photo], pattern: str | None) -> Grouping:
                 f"from {name}); each group stays in one split. --groups none turns this off.",
             )
     return Grouping([None] * len(photos))
+
+
+def find_units(photos: Sequence[Photo]) -> tuple[list[list[int]], str | None]:
+    """Positions of the photos that are not independent of each other, and a note on that."""
+    cameras = _fixed_cameras(photos)
+    first: dict[tuple[str, str], int] = {}
+    pairs = [
+        (first.setdefault((kind, name), i), i)
+        for i, p in enumerate(photos)
+        for kind, name in (("picture", p.picture), ("group", p.group), ("scene", p.scene))
+        if name and not (kind == "scene" and name in cameras)
+    ]
+    frames = sum(photo.scene in cameras for photo in photos)
+    note = (
+        f"{frames:,} photos look like a fixed camera's frames. Each counts as a photo of its own, "
+        "so the scores hold for that view only."
+    )
+    return connected(len(photos), pairs), note if frames else None
+
+
+def numbered(units: Sequence[Sequence[int]]) -> np.ndarray:
+    """Each photo's unit."""
+    numbers = np.empty(sum(map(len, units)), np.int64)
+    for number, unit in enumerate(units):
+        numbers[unit] = number
+    return numbers
+
+
+def _fixed_cameras(photos: Sequence[Photo]) -> set[str]:
+    """Scenes that hold so much of a class that it could not be split if they were kept whole."""
+    pictures = {(photo.picture, photo.label, photo.scene) for photo in photos}
+    in_class = Counter(label for _, label, _ in pictures)
+    in_scene = Counter(scene for _, _, scene in pictures)
+    return {
+        scene
+        for (label, scene), count in Counter((label, scene) for _, label, scene in pictures).items()
+        if scene and in_scene[scene] >= CAMERA_FRAMES and count > MAX_GROUP_SHARE * in_class[label]
+    }
 
 
 def _count(names: Sequence[str | None]) -> int:

@@ -1,4 +1,4 @@
-"""Decoded pixels in Parquet shards that are named by their content.
+"""Decoded pixels in shards that are named by their content.
 
 Photos are ordered by their hash, which is a shuffle, and cut into shards by its leading digits.
 So a changed file renews one shard only. Labels and splits are no part of a shard: neither can go
@@ -11,16 +11,31 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from imgcls import storage
-from imgcls.data.audit import Photo, digest_of
-from imgcls.data.decode import Preprocessing, decode, read_image_file
+from imgcls.data.audit import Photo
+from imgcls.data.cache import read_cached, write_cached
+from imgcls.data.decode import OWN_TONES, Preprocessing, decode, reading_image_file
+from imgcls.data.entries import Skipped
+from imgcls.data.facts import digest_of
+from imgcls.data.formats import UnreadableImageError
+from imgcls.data.tones import Tones
 from imgcls.errors import ImgclsError
 
 PHOTOS_PER_SHARD = 48
 MAX_SHARDS = 4096
-VERSION = 1
+VERSION = 2
+
+
+class LostPhotosError(ImgclsError):
+    """Photos were deleted or changed after the audit."""
+
+    def __init__(self, lost: list[Skipped]) -> None:
+        super().__init__(lost)
+        self.lost = lost
+
+    def __str__(self) -> str:
+        return f"{self.lost[0].path}: {self.lost[0].reason}"
 
 
 @dataclass(frozen=True)
@@ -30,44 +45,51 @@ class Shard:
     first_row: int
     paths: tuple[str, ...]
     digests: tuple[str, ...]
+    tones: Tones
+    largest_pixels: int
 
     @property
     def rows(self) -> np.ndarray:
         return np.arange(self.first_row, self.first_row + len(self.paths))
 
-    def write(self) -> None:
-        pixels = np.stack(
-            [self._decode(*file) for file in zip(self.paths, self.digests, strict=True)]
-        )
-        sink = pa.BufferOutputStream()
-        table = pa.table({"pixels": to_column(pixels)})
-        pq.write_table(
-            table, sink, compression="none", use_dictionary=False, write_statistics=False
-        )
-        storage.write_bytes(self.location, sink.getvalue().to_pybytes())
+    def write(self) -> np.ndarray:
+        pixels, lost = [], []
+        for path, digest in zip(self.paths, self.digests, strict=True):
+            try:
+                pixels.append(self._decode(path, digest))
+            except UnreadableImageError as error:
+                lost.append(Skipped(path, f"lost during the run: {error}"))
+        if lost:
+            raise LostPhotosError(lost)
+        write_cached(self.location, (whole := np.stack(pixels)).tobytes())
+        return whole
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        if not storage.is_file(self.location):  # the cache was cleared under a running search
-            self.write()
-        table = pq.ParquetFile(pa.BufferReader(storage.read_bytes(self.location))).read()
-        return from_column(table["pixels"], self.preprocessing)[rows - self.first_row]
+        content = read_cached(self.location)
+        pixels = np.frombuffer(content, np.uint8) if content else self.write()
+        return pixels.reshape(-1, *self.preprocessing.shape)[rows - self.first_row]
 
     def _decode(self, path: str, digest: str) -> np.ndarray:
-        content = read_image_file(path)
-        if digest_of(content) != digest:
-            raise ImgclsError(f"{path} changed during the run: start it again.")
-        return self.preprocessing.resize(decode(content, self.preprocessing.size).image)
+        with reading_image_file(path) as content:
+            if digest_of(content) != digest:
+                raise UnreadableImageError("its content changed")
+            image = decode(content, self.preprocessing.size, self.tones).image
+        return self.preprocessing.resize(image)
 
 
-def plan_shards(photos: Sequence[Photo], preprocessing: Preprocessing, cache: str) -> list[Shard]:
+def plan_shards(
+    photos: Sequence[Photo], preprocessing: Preprocessing, cache: str, tones: Tones = OWN_TONES
+) -> list[Shard]:
     """`photos` must be ordered by digest."""
     count = min(MAX_SHARDS, 2 ** (len(photos) // PHOTOS_PER_SHARD).bit_length())
     folder = f"{cache}/shards/{preprocessing.size}px-{'grey' if preprocessing.grey else 'rgb'}"
     shards, row = [], 0
     for _, members in itertools.groupby(photos, lambda p: int(p.digest[:4], 16) * count >> 16):
-        paths, digests = zip(*((photo.path, photo.digest) for photo in members), strict=True)
-        location = f"{folder}/{storage.content_key(VERSION, digests)}.parquet"
-        shards.append(Shard(location, preprocessing, row, paths, digests))
+        paths, digests, areas = zip(
+            *((p.path, p.digest, p.width * p.height) for p in members), strict=True
+        )
+        location = f"{folder}/{storage.content_key(VERSION, digests, tones)}.pixels"
+        shards.append(Shard(location, preprocessing, row, paths, digests, tones, max(areas)))
         row += len(paths)
     return shards
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from imgcls import storage
 from imgcls.data.audit import Photo
-from imgcls.data.duplicates import connected
-from imgcls.data.groups import find_groups
-from imgcls.data.manifest import SPLITS, Skipped
+from imgcls.data.entries import SPLITS, Skipped
+from imgcls.data.groups import find_groups, find_units, numbered
+from imgcls.data.tones import Tones
 from imgcls.errors import ImgclsError
-from imgcls.terminal import counted
+from imgcls.terminal import counted, some
 
 FEW_PHOTOS = 15
 
@@ -37,6 +37,7 @@ class Split:
     """For each row, the number it shares with the photos that are not independent of it."""
     dropped: list[Skipped]
     notes: list[str]
+    tones: Tones
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -45,6 +46,11 @@ class Split:
 
     def rows(self, split: str) -> np.ndarray:
         return np.flatnonzero([photo.split == split for photo in self.photos])
+
+    def without(self, rows: Sequence[int]) -> "Split":
+        """Every other photo stays in its split."""
+        kept = np.setdiff1d(np.arange(len(self.photos)), rows)
+        return replace(self, photos=[self.photos[row] for row in kept], units=self.units[kept])
 
 
 def check_classes(labels: Iterable[str]) -> list[str]:
@@ -58,6 +64,7 @@ def check_classes(labels: Iterable[str]) -> list[str]:
 
 def make_split(photos: Sequence[Photo], shares: Shares, groups: str | None, seed: int) -> Split:
     classes = check_classes(photo.label for photo in photos)
+    tones = Tones.of_set(photo.levels for photo in photos)
     photos, dropped = _drop_leaked_copies(sorted(photos, key=lambda p: (p.digest, p.path)))
     grouping = find_groups(photos, groups)
     photos = [replace(p, group=name) for p, name in zip(photos, grouping.names, strict=True)]
@@ -65,7 +72,7 @@ def make_split(photos: Sequence[Photo], shares: Shares, groups: str | None, seed
     targets = {"train": 1 - shares.val - shares.test}
     targets |= {name: getattr(shares, name) for name in ("val", "test") if name not in given}
 
-    units = _units(photos)
+    units, camera_note = find_units(photos)
     pools = [[i for i in unit if photos[i].split in (None, "train")] for unit in units]
     pools = [pool for pool in pools if pool]
     pools.sort(key=lambda pool: storage.content_key(seed, photos[pool[0]].digest))
@@ -75,11 +82,8 @@ def make_split(photos: Sequence[Photo], shares: Shares, groups: str | None, seed
             photos[i] = replace(photos[i], split=name)
     _check_carved(photos, counts, targets)
 
-    unit_of = np.empty(len(photos), np.int64)
-    for number, unit in enumerate(units):
-        unit_of[unit] = number
-    notes = [grouping.note, *_concerns(photos, classes, dropped)]
-    return Split(photos, classes, unit_of, dropped, [note for note in notes if note])
+    notes = [grouping.note, camera_note, *_concerns(photos, classes, dropped, units)]
+    return Split(photos, classes, numbered(units), dropped, [n for n in notes if n], tones)
 
 
 def _drop_leaked_copies(photos: Sequence[Photo]) -> tuple[list[Photo], list[Skipped]]:
@@ -95,13 +99,6 @@ def _drop_leaked_copies(photos: Sequence[Photo]) -> tuple[list[Photo], list[Skip
         else:
             dropped.append(Skipped(photo.path, f"a copy is in the {home[photo.picture]} split"))
     return kept, dropped
-
-
-def _units(photos: Sequence[Photo]) -> list[list[int]]:
-    first: dict[tuple[str, str], int] = {}
-    pairs = [(first.setdefault(("picture", p.picture), i), i) for i, p in enumerate(photos)]
-    pairs += [(first.setdefault(("group", p.group), i), i) for i, p in enumerate(photos) if p.group]
-    return connected(len(photos), pairs)
 
 
 def apportion(units: Sequence[Counter[str]], targets: Mapping[str, float]) -> list[str]:
@@ -166,21 +163,24 @@ def _check_carved(
 
 
 def _concerns(
-    photos: Sequence[Photo], classes: Sequence[str], dropped: Sequence[Skipped]
+    photos: Sequence[Photo],
+    classes: Sequence[str],
+    dropped: Sequence[Skipped],
+    units: Sequence[Sequence[int]],
 ) -> list[str]:
     notes = []
     if dropped:
         notes.append(f"{len(dropped)} photos were dropped because a held-out split has their copy.")
-    spread = Counter(group for group, _ in {(p.group, p.split) for p in photos if p.group})
-    if spanning := sorted(group for group, splits in spread.items() if splits > 1):
+    leads = (photos[unit[0]] for unit in units if len({photos[i].split for i in unit}) > 1)
+    if spanning := sorted(p.group or f"the scene of {storage.basename(p.path)}" for p in leads):
         notes.append(
             f"{len(spanning)} groups span the given splits, which can flatter the scores: "
-            f"{_some(spanning)}."
+            f"{some(spanning)}."
         )
     counts = Counter(photo.label for photo in photos)
     if rare := [f"{label} ({counts[label]})" for label in classes if counts[label] < FEW_PHOTOS]:
         notes.append(
-            f"Few photos of {_some(rare)}. One or two held-out photos decide such a class's score "
+            f"Few photos of {some(rare)}. One or two held-out photos decide such a class's score "
             f"and sway macro-F1: aim for {2 * FEW_PHOTOS} or more."
         )
     spellings: dict[str, str] = {}
@@ -191,9 +191,5 @@ def _concerns(
     present = {(photo.label, photo.split) for photo in photos}
     for name in SPLITS:
         if absent := [label for label in classes if (label, name) not in present]:
-            notes.append(f"The {name} split has no photos of: {_some(absent)}.")
+            notes.append(f"The {name} split has no photos of: {some(absent)}.")
     return notes
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:10]) + ", …" * (len(names) > 10)

@@ -8,7 +8,8 @@ from scipy.optimize import minimize_scalar
 from scipy.special import bdtr
 
 from imgcls.errors import ImgclsError
-from imgcls.evaluation.metrics import interval, resampled_sums, softmax
+from imgcls.evaluation.intervals import intervals
+from imgcls.evaluation.metrics import softmax
 
 RISK = 0.05
 
@@ -47,8 +48,7 @@ def recall_threshold(name: str, target: float, positive_scores: np.ndarray) -> f
 def recall_on_test(flagged: np.ndarray, positive: np.ndarray, units: np.ndarray) -> dict[str, Any]:
     result: dict[str, Any] = {"review_share": float(flagged.mean())}
     if positive.any():
-        found, units = flagged[positive], units[positive]
-        sums = resampled_sums(np.c_[found, np.ones(len(found))], units)
-        result["test_recall"] = float(found.mean())
-        result["test_recall_interval"] = interval(sums[:, 0] / sums[:, 1], units)
+        found = flagged[positive].astype(int)
+        ends = intervals(np.ones_like(found), found, 2, units[positive])["accuracy"]
+        result |= {"test_recall": float(found.mean()), "test_recall_interval": ends}
     return result

@@ -3,9 +3,9 @@
 import contextlib
 import functools
 import math
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 from imgcls import storage
 from imgcls.errors import ImgclsError
@@ -14,11 +14,13 @@ from imgcls.inference.gallery import Gallery
 from imgcls.inference.inputs import expand
 from imgcls.inference.tiles import background_class
 from imgcls.models.saving import load_model
-from imgcls.tables import TableWriter, writing_table
+from imgcls.tables import TableWriter, table_like, writing_table
 from imgcls.terminal import Terminal, counted
 
 FAR_LARGER = 9  # in area
 BOX = ("left", "top", "right", "bottom")
+SCORE_COLUMNS = "(\0p_[^\0]*)+"
+REVIEW = re.compile("|unsure|unfamiliar|unsure; unfamiliar|possible .*", re.DOTALL)
 
 
 def predict_to_files(
@@ -27,7 +29,7 @@ def predict_to_files(
     *,
     out: str | None = None,
     tile: bool = False,
-    explain: Path | None = None,
+    explain: str | None = None,
     background: str | None = None,
     on_cluster: Callable[..., Iterator[Prediction]] | None = None,
 ) -> None:
@@ -51,8 +53,10 @@ def predict_to_files(
     unreadable = flagged = large = 0
     with contextlib.ExitStack() as stack:
         columns = ("path", "label", "confidence", *scores, "review", "error")
-        photos = stack.enter_context(writing_table(out, columns))
-        tiles = tiles_out and stack.enter_context(writing_table(tiles_out, ("path", *BOX, *scores)))
+        photos = stack.enter_context(writing_table(out, columns, _is_predictions))
+        tiles = tiles_out and stack.enter_context(
+            writing_table(tiles_out, ("path", *BOX, *scores), _is_tiles)
+        )
         if out or not sys.stdout.isatty():
             stack.enter_context(terminal.live())
         advance = terminal.counting("Classifying", len(files))
@@ -91,13 +95,12 @@ def _find_files(paths: Sequence[str], out: str | None) -> list[str]:
     return files
 
 
-def _tile_destinations(out: str | None, explain: Path | None) -> tuple[str | None, Path | None]:
+def _tile_destinations(out: str | None, explain: str | None) -> tuple[str | None, str | None]:
     """The table of tiles, and the folder of overlays."""
     if not out:
-        return str(explain / "tiles.csv") if explain else None, explain
+        return explain and f"{explain}/tiles.csv", explain
     stem = out[: -len(".csv")]
-    beside = None if storage.is_remote(stem) else Path(f"{stem}-overlays")
-    return f"{stem}-tiles.csv", explain or beside
+    return f"{stem}-tiles.csv", explain or (None if storage.is_remote(stem) else f"{stem}-overlays")
 
 
 def _write_tiles(table: TableWriter, prediction: Prediction, scores: Sequence[str]) -> None:
@@ -115,3 +118,17 @@ def _row(prediction: Prediction) -> dict[str, object]:
         "review": "; ".join(prediction.review),
         "error": prediction.error,
     }
+
+
+def _is_as_predicted(row: dict[str, str]) -> bool:
+    """A row in which someone corrected the label, or left a remark, is their work."""
+    if not row["confidence"]:
+        return not row["label"] and not row["review"]
+    is_unchanged = row[f"p_{row['label']}"] == row["confidence"]
+    return is_unchanged and not row["error"] and bool(REVIEW.fullmatch(row["review"]))
+
+
+_is_predictions = table_like(
+    f"path\0label\0confidence{SCORE_COLUMNS}\0review\0error", _is_as_predicted
+)
+_is_tiles = table_like("\0".join(("path", *BOX)) + SCORE_COLUMNS)

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from imgcls.data.decode import UnreadableImageError
+from imgcls.data.formats import UnreadableImageError
 from imgcls.errors import ImgclsError
-from imgcls.hardware import keep_freed_memory, map_in_threads
+from imgcls.hardware import map_in_threads
 from imgcls.inference.inputs import Source, expand, open_source
 from imgcls.inference.tiles import OnTiles, TileScores, background_class, score_tiles
 from imgcls.models.folding import fold_norms
@@ -22,6 +22,7 @@ from imgcls.report.pictures import overlay, thumbnail
 
 BATCH = 64
 UNSURE_BELOW = 0.8
+UNFAMILIAR_TILES = 0.25  # of ordinary tiles one in a hundred is, by the limit's own definition
 OVERLAY_SIDE = 448
 TILED_OVERLAY_SIDE = 1600
 
@@ -29,7 +30,7 @@ TILED_OVERLAY_SIDE = 1600
 @dataclass
 class Prediction:
     path: str | None
-    """None for a PIL image or an array."""
+    """None unless a path was given."""
     label: str | None = None
     confidence: float | None = None
     probabilities: dict[str, float] = field(default_factory=dict)
@@ -64,7 +65,8 @@ class Classifier:
     ) -> list[Prediction]:
         """One prediction for each image, in order.
 
-        `images` is a file, folder, s3:// address, PIL image or array, or any iterable of them.
+        `images` is a file, folder, s3:// address, bytes, open file, PIL image or array, or any
+        iterable of them.
         """
         return list(self.stream(images, tile=tile, explain=explain, background=background))
 
@@ -86,7 +88,6 @@ class Classifier:
             raise ImgclsError(
                 f"{self.card.name} has no feature map to explain: choose another model."
             )
-        keep_freed_memory()
         self.model.net.to(best_device())
         if tile:
             index = background_class(self.card, background)
@@ -103,7 +104,7 @@ class Classifier:
         prediction = Prediction(source if isinstance(source, str) else None)
         preprocessing = self.card.architecture.preprocessing
         try:
-            decoded = open_source(source, preprocessing.size)
+            decoded = open_source(source, preprocessing.size, self.card.tones)
         except UnreadableImageError as error:
             prediction.error = str(error)
             return _Prepared(prediction)
@@ -118,14 +119,13 @@ class Classifier:
             features, logits = self.model.outputs(np.stack(pixels))
         probabilities, recall = self.model.probabilities(logits), self.card.recall
         explained = probabilities.argmax(axis=1)
-        limit = self.card.unfamiliar_distance
-        unfamiliar = self.model.distance_to_familiar(features) > limit if limit else None
+        unfamiliar = self.model.is_unfamiliar(features)
         for row, item in enumerate(batch):
             prediction = self._decide(item.prediction, probabilities[row])
             if recall and prediction.probabilities[recall["class"]] >= recall["threshold"]:
                 prediction.review.insert(0, f"possible {recall['class']}")
                 explained[row] = self.classes.index(recall["class"])  # what the reviewer looks for
-            if unfamiliar is not None and unfamiliar[row]:
+            if unfamiliar[row]:
                 prediction.review.append("unfamiliar")
         if explain:
             for item, heat in zip(batch, heat_maps(net, maps, explained), strict=True):
@@ -136,19 +136,30 @@ class Classifier:
     ) -> Prediction:
         prediction = Prediction(source if isinstance(source, str) else None)
         try:
-            image = open_source(source, None).image
+            image = open_source(source, None, self.card.tones).image
         except UnreadableImageError as error:
             prediction.error = str(error)
             return prediction
         prediction.size = image.size
         prediction.tiles = tiles = score_tiles(self.model, image, background, on_tiles)
         self._decide(prediction, tiles.photo)
-        # A whole photo's score is not calibrated, so "unsure" would flag every one.
-        is_sound = prediction.label == self.classes[background]
-        prediction.review = [] if is_sound else [f"possible {prediction.label}"]
+        prediction.review = self._review_tiles(tiles, background)
         if explain:
             prediction.overlay = overlay(thumbnail(image, TILED_OVERLAY_SIDE), tiles.heat**2)
         return prediction
+
+    def _review_tiles(self, tiles: TileScores, background: int) -> list[str]:
+        """What would flag a tile on its own flags its photo, whose score can drown one tile."""
+        strongest = tiles.probabilities.max(axis=0)
+        possible = (strongest >= UNSURE_BELOW) | (tiles.photo == tiles.photo.max())
+        possible[background] = False
+        if recall := self.card.recall:
+            sought = self.classes.index(recall["class"])
+            possible[sought] |= strongest[sought] >= recall["threshold"]
+        review = [f"possible {self.classes[c]}" for c in np.argsort(-strongest) if possible[c]]
+        if not review and tiles.probabilities[:, background].min() < UNSURE_BELOW:
+            review.append("unsure")
+        return review + ["unfamiliar"] * (tiles.unfamiliar_share >= UNFAMILIAR_TILES)
 
     def _decide(self, prediction: Prediction, probabilities: np.ndarray) -> Prediction:
         prediction.label = self.classes[int(probabilities.argmax())]

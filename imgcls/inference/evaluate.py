@@ -1,69 +1,96 @@
-"""Scoring a saved model on labelled photos."""
+"""Scoring a saved model on labelled photos that it did not train on."""
 
-import re
+import contextlib
 import sys
-from collections.abc import Container
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from imgcls import storage
-from imgcls.data.audit import Photo
-from imgcls.data.groups import find_groups
-from imgcls.data.manifest import RUN_MARKER, read_manifest
+from imgcls.data.audit import Photo, inspect_photos
+from imgcls.data.cache import default_cache
+from imgcls.data.entries import Entry, Skipped, label_key
+from imgcls.data.groups import find_groups, find_units, numbered
+from imgcls.data.manifest import read_manifest
 from imgcls.errors import ImgclsError
-from imgcls.evaluation.metrics import class_scores, confusion_matrix, scores_with_intervals
+from imgcls.evaluation.intervals import scores_with_intervals
+from imgcls.evaluation.metrics import class_scores, confusion_matrix
 from imgcls.inference.classifier import Classifier
+from imgcls.inference.provenance import seen_in_run
+from imgcls.models.saving import load_model
 from imgcls.terminal import Terminal
 
 
-def training_photos(model: str) -> set[str]:
-    """Their paths, which are known while the model lies in its run folder."""
-    for folder in (model, re.sub(r"/(best|models/[^/]+)$", "", model)):
-        if all(storage.is_file(f"{folder}/{name}") for name in ("split.csv", RUN_MARKER)):
-            entries = read_manifest(f"{folder}/split.csv").entries
-            return {entry.path for entry in entries if entry.split == "train"}
-    return set()
-
-
-def evaluate(classifier: Classifier, data: str, trained_on: Container[str] = ()) -> dict[str, Any]:
+def evaluate(
+    location: str, data: str, labels: str | None = None, skip: Collection[str] = ()
+) -> dict[str, Any]:
     """Labels are matched by name, so a class that the data lacks shifts nothing."""
-    manifest, classes = read_manifest(data), classifier.classes
+    model = load_model(location := storage.absolute(location))
+    classes = model.card.classes
+    manifest = read_manifest(data, labels, skip, known=classes)
     test = [entry for entry in manifest.entries if entry.split == "test"]
-    entries = test or manifest.entries
-    if unknown := sorted({entry.label for entry in entries} - set(classes)):
-        raise ImgclsError(
-            f"The model does not know class {unknown[0]!r}; it knows {', '.join(classes)}."
-        )
-    photos, rows, skipped = [], [], [vars(file) for file in manifest.skipped]
+    entries = _in_the_models_spelling(test or manifest.entries, classes)
     with Terminal(sys.stderr).live() as terminal:
-        advance = terminal.counting("Classifying", len(entries))
-        for entry, found in zip(entries, classifier.stream(e.path for e in entries), strict=True):
-            advance()
-            if found.error:
-                skipped.append({"path": entry.path, "reason": found.error})
-            else:
-                photos.append(Photo(entry.path, entry.label, "", "", 0, 0, group=entry.group))
-                rows.append(list(found.probabilities.values()))
-    if not photos:
-        raise ImgclsError(
-            f"No image can be read; for example {skipped[-1]['path']}: {skipped[-1]['reason']}."
+        advance = terminal.counting("Checking photos", len(entries))
+        photos, skipped = inspect_photos(
+            entries, f"{manifest.source} to score", default_cache(), advance
         )
-    labels, probabilities = (
-        np.array([classes.index(photo.label) for photo in photos]),
-        np.array(rows),
-    )
-    groups = find_groups(photos, None).names
-    units = np.array([group or photo.path for group, photo in zip(groups, photos, strict=True)])
-    matrix = confusion_matrix(labels, probabilities.argmax(axis=1), len(classes))
+        seen = model.seen or seen_in_run(location)
+        units = _units(photos, seen.groups if seen else None)
+        is_new = ~seen.includes(photos) if seen else np.ones(len(photos), bool)
+        if not (rows := np.flatnonzero(is_new).tolist()):
+            raise ImgclsError(
+                f"The model trained on all {len(photos):,} of these photos, so they cannot score "
+                "it: use other photos, or see its run's report."
+            )
+        advance, found = terminal.counting("Classifying", len(rows)), {}
+        for row, p in zip(
+            rows, Classifier(model).stream(photos[r].path for r in rows), strict=True
+        ):
+            advance()
+            if p.error:
+                skipped.append(Skipped(photos[row].path, p.error))
+            else:
+                found[row] = list(p.probabilities.values())
+    if not found:
+        raise ImgclsError(f"No image can be read; for example {skipped[-1].path}.")
+    truth = np.array([classes.index(photos[row].label) for row in found])
+    probabilities = np.array(list(found.values()))
+    matrix = confusion_matrix(truth, probabilities.argmax(axis=1), len(classes))
     by_class = class_scores(matrix) | {"images": matrix.sum(axis=1)}
     return {
-        "images": len(photos),
-        "trained_on": sum(photo.path in trained_on for photo in photos),
+        "reading": manifest.reading,
+        "notes": manifest.notes,
+        "images": len(found),
+        "trained_on": len(photos) - len(rows),
+        "training_known": seen is not None,
+        "groups": len(set(units[list(found)].tolist())),
         "split": "test" if test else "all",
-        **scores_with_intervals(labels, probabilities, units),
+        **scores_with_intervals(truth, probabilities, units[list(found)]),
         "classes": {
             c: {k: v[i].item() for k, v in by_class.items()} for i, c in enumerate(classes)
         },
-        "skipped": skipped,
+        "skipped": [asdict(file) for file in manifest.skipped + skipped],
     }
+
+
+def _in_the_models_spelling(entries: Sequence[Entry], classes: Sequence[str]) -> list[Entry]:
+    by_key, spelling = {label_key(name): name for name in classes}, {}
+    for label in sorted({entry.label for entry in entries}):
+        if label not in classes and label_key(label) not in by_key:
+            raise ImgclsError(
+                f"The model does not know class {label!r}; it knows {', '.join(classes)}."
+            )
+        spelling[label] = label if label in classes else by_key[label_key(label)]
+    return [replace(entry, label=spelling[entry.label]) for entry in entries]
+
+
+def _units(photos: Sequence[Photo], pattern: str | None) -> np.ndarray:
+    """By the run's --groups, unless it fits none of these names."""
+    names = find_groups(photos, None).names
+    with contextlib.suppress(ImgclsError):
+        names = find_groups(photos, pattern).names
+    grouped = [replace(photo, group=name) for photo, name in zip(photos, names, strict=True)]
+    return numbered(find_units(grouped)[0])

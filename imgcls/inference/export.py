@@ -3,16 +3,17 @@
 import json
 import logging
 import warnings
-from pathlib import Path
+from dataclasses import asdict
+from typing import IO
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from imgcls import storage
 from imgcls.errors import ImgclsError
 from imgcls.models.model import Model
+from imgcls.outputs import check_output, writing_output
 
 TOLERANCE = 1e-3
 
@@ -26,7 +27,7 @@ class Calibrated(nn.Module):
         return torch.softmax(self.net(pixels) / self.temperature, dim=1)
 
 
-def export_onnx(model: Model, path: Path) -> float:
+def export_onnx(model: Model, path: str) -> float:
     """Returns the largest difference in probability between the file and the model."""
     card = model.card
     if card.estimator:
@@ -41,6 +42,7 @@ def export_onnx(model: Model, path: Path) -> float:
         raise ImgclsError(
             "Export needs the onnx extra: pip install onnx onnxruntime onnxscript"
         ) from None
+    check_output(path, _is_an_export)
     module, preprocessing = Calibrated(model).cpu().eval(), card.architecture.preprocessing
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):
@@ -55,10 +57,12 @@ def export_onnx(model: Model, path: Path) -> float:
     assert program
     program.model.metadata_props.update(
         classes=json.dumps(card.classes),
-        preprocessing=json.dumps(vars(preprocessing) | {"resample": "bicubic"}),
+        preprocessing=json.dumps(
+            vars(preprocessing) | {"resample": "bicubic"} | asdict(card.tones)
+        ),
         recall=json.dumps(card.recall),
     )
-    with storage.writing(str(path)) as partial:
+    with writing_output(path, _is_an_export) as partial:
         partial.write_bytes(program.model_proto.SerializeToString())
         session, difference = onnxruntime.InferenceSession(partial), 0.0
         for count in (1, 5):
@@ -71,6 +75,18 @@ def export_onnx(model: Model, path: Path) -> float:
                 f"The export differs from the model by {difference:.2g}, so it was not kept."
             )
     return difference
+
+
+def _is_an_export(file: IO[bytes]) -> bool:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        found = onnx.load_from_string(file.read())
+    except DecodeError:
+        return False
+    keys = {entry.key for entry in found.metadata_props}
+    return found.producer_name == "pytorch" and keys >= {"classes", "preprocessing", "recall"}
 
 
 def _test_images(count: int, shape: tuple[int, int, int]) -> torch.Tensor:

@@ -1,39 +1,55 @@
 """Overlays, and one page that ranks them for review."""
 
+import itertools
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 from imgcls import storage
+from imgcls.errors import ImgclsError
 from imgcls.inference.classifier import Prediction
+from imgcls.outputs import check_output, may_write, writing_output
 from imgcls.report.pictures import encode
+
+OVERLAY_MARK = b"imgcls overlay"
+PAGE_MARKS = (b"<title>Photos to review</title>", b"default-src 'none'; img-src 'self' data: file:")
 
 
 class Gallery:
-    def __init__(self, folder: Path, model: str, focus: tuple[str, bool] | None) -> None:
+    def __init__(self, folder: str, model: str, focus: tuple[str, bool] | None) -> None:
         """`focus` is a class to rank by, and whether it is the one sought or the one to ignore."""
-        self.folder, self.model, self.focus = folder, model, focus
+        self.folder, self.model, self.focus = storage.absolute(folder), model, focus
+        self.page = f"{folder.rstrip('/')}/index.html"
         self._items: list[tuple[Prediction, str | None]] = []
+        if storage.is_file(self.folder):
+            raise ImgclsError(f"{folder} is a file, and the overlays need a folder.")
+        check_output(self.page, _is_gallery)
 
     def add(self, prediction: Prediction) -> None:
         name = None
         if prediction.overlay:
-            path = prediction.path or ""
-            stem = re.sub(r"[^\w-]", "_", Path(path).stem, flags=re.ASCII)[:60]
-            # The hash keeps namesakes apart, and keeps an overlay from replacing any photo.
-            name = f"{stem}-{storage.content_key(storage.absolute(path))[:8]}-overlay.jpg"
-            storage.write_bytes(str(self.folder / name), encode(prediction.overlay))
+            name = self._free_name(prediction.path or "")
+            content = encode(prediction.overlay, comment=OVERLAY_MARK)
+            storage.write_bytes(f"{self.folder}/{name}", content)
         self._items.append((replace(prediction, overlay=None, tiles=None), name))
 
     def write(self) -> str:
         from imgcls.report.html import render  # Jinja is not needed for a plain prediction
 
         items = sorted(self._items, key=lambda item: self._urgency(item[0]), reverse=True)
-        page = str(self.folder / "index.html")
-        storage.write_bytes(
-            page, render("gallery.html", items=items, model=self.model, focus=self.focus)
-        )
-        return page
+        with writing_output(self.page, _is_gallery) as partial:
+            partial.write_bytes(
+                render("gallery.html", items=items, model=self.model, focus=self.focus)
+            )
+        return self.page
+
+    def _free_name(self, path: str) -> str:
+        """The hash keeps namesakes apart. By this form of name, no overlay is read as a photo."""
+        stem = re.sub(r"[^\w-]", "_", Path(path).stem, flags=re.ASCII)[:60]
+        keys = (storage.content_key(storage.absolute(path), n)[:8] for n in itertools.count())
+        names = (f"{stem}-{key}-overlay.jpg" for key in keys)
+        return next(name for name in names if may_write(f"{self.folder}/{name}", _is_overlay))
 
     def _urgency(self, prediction: Prediction) -> tuple[bool, bool, float]:
         if prediction.confidence is None:
@@ -43,3 +59,12 @@ class Gallery:
             name, sought = self.focus
             doubt = prediction.probabilities[name] * (1 if sought else -1)
         return True, bool(prediction.review), doubt
+
+
+def _is_gallery(file: IO[bytes]) -> bool:
+    opening = file.read(1024)
+    return all(mark in opening for mark in PAGE_MARKS)
+
+
+def _is_overlay(file: IO[bytes]) -> bool:
+    return OVERLAY_MARK in file.read(64)

@@ -1,5 +1,6 @@
 """Whatever a user hands to `predict`, as a flat series of files and pictures."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -8,20 +9,24 @@ import numpy as np
 from PIL import Image
 
 from imgcls import storage
-from imgcls.data.decode import Decoded, UnreadableImageError, as_shown, decode, read_image_file
-from imgcls.data.manifest import list_images
+from imgcls.data.decode import Decoded, decode, from_image, from_values, read_photo
+from imgcls.data.formats import UnreadableImageError
+from imgcls.data.layouts.listing import list_folder
+from imgcls.data.tones import Tones
 from imgcls.errors import ImgclsError
 
-Source = str | Image.Image | np.ndarray
+Source = str | bytes | Image.Image | np.ndarray
 
 
 def expand(images: Any) -> Iterator[Source]:
     if isinstance(images, str | os.PathLike):
         name = os.fspath(images)
         if storage.is_folder(location := storage.absolute(name)):
-            yield from (f"{name.rstrip('/')}/{path}" for path in list_images(location))
+            yield from (f"{name.rstrip('/')}/{path}" for path in list_folder(location).images)
         else:
             yield name
+    elif isinstance(images, bytes | bytearray | memoryview):
+        yield bytes(images)
     elif (
         isinstance(images, Image.Image)
         or isinstance(images, np.ndarray)
@@ -29,34 +34,49 @@ def expand(images: Any) -> Iterator[Source]:
         and images.ndim < 4
     ):
         yield images
-    elif isinstance(images, Iterable) and not isinstance(images, bytes):
+    elif hasattr(images, "read"):
+        yield _content(images)
+    elif isinstance(images, Iterable):
         for item in images:
             yield from expand(item)
     else:
         raise ImgclsError(
-            f"Cannot classify a {type(images).__name__}: pass paths, PIL images or arrays."
+            f"Cannot classify a {type(images).__name__}: pass paths, bytes, open files, PIL "
+            "images or arrays."
         )
 
 
-def open_source(source: Source, needed: int | None) -> Decoded:
+def open_source(source: Source, needed: int | None, tones: Tones) -> Decoded:
     if isinstance(source, str):
-        return decode(read_image_file(storage.absolute(source)), needed)
+        return read_photo(storage.absolute(source), needed, tones)
+    if isinstance(source, bytes):
+        return decode(source, needed, tones)
+    if isinstance(source, np.ndarray):
+        return _from_array(source, tones)
     try:
-        image = as_shown(source if isinstance(source, Image.Image) else _from_array(source))
+        return from_image(source, needed, tones)
     except OSError as error:
         raise UnreadableImageError(f"corrupt or truncated: {error}") from None
-    return Decoded(image, *image.size)
 
 
-def _from_array(array: np.ndarray) -> Image.Image:
+def _content(file: Any) -> bytes:
+    """From its start, as Pillow reads one: a buffer that was just written stands at its end."""
+    if isinstance(file, io.TextIOBase):
+        raise ImgclsError('Open the photo in binary mode, with "rb".')
+    if getattr(file, "seekable", bool)():
+        file.seek(0)
+    return bytes(file.read())
+
+
+def _from_array(array: np.ndarray, tones: Tones) -> Decoded:
     if not (array.size and (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4)))):
         raise ImgclsError(f"An image array must be height × width × 1, 3 or 4, not {array.shape}.")
-    if array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1:
+    kind = array.dtype.kind
+    has_scale = tones.floats if kind == "f" else tones.integers and kind in "iu"
+    if kind == "f" and not has_scale and array.min() >= 0 and array.max() <= 1:
         array = (array * 255).round().astype(np.uint8)
-    elif array.dtype == np.uint16:
-        array = (array / 257).round().astype(np.uint8)
-    elif array.dtype != np.uint8:
+    elif not has_scale and array.dtype not in (np.uint8, np.uint16):
         raise ImgclsError(
             f"An image array must be uint8, uint16 or floats from 0 to 1, not {array.dtype}."
         )
-    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+    return from_values(array, None, tones, has_alpha=array.shape[2:] == (4,))

@@ -30,6 +30,7 @@ class TileScores:
     photo: np.ndarray
     heat: np.ndarray
     """For each patch between tile edges, the probability of anything but the background."""
+    unfamiliar_share: float
 
 
 def background_class(card: Card, given: str | None) -> int:
@@ -57,15 +58,17 @@ def score_tiles(
         tile_starts(image.height, height).tolist(),
     )
     boxes = [(x, y, x + width, y + height) for y in tops for x in lefts]
-    resize, logits = model.card.architecture.preprocessing.resize, []
+    resize, logits, unfamiliar = model.card.architecture.preprocessing.resize, [], 0
     for done in range(0, len(boxes), TILES_AT_ONCE):
         if on_tiles:
             on_tiles(done, len(boxes))
         pixels = [resize(image.crop(box)) for box in boxes[done : done + TILES_AT_ONCE]]
-        logits.append(model.outputs(np.stack(pixels))[1])
+        features, found = model.outputs(np.stack(pixels))
+        logits.append(found)
+        unfamiliar += int(model.is_unfamiliar(features).sum())
     probabilities = model.probabilities(np.concatenate(logits))
     photo, heat = score_photo(probabilities.reshape(len(tops), len(lefts), -1), background)
-    return TileScores(boxes, probabilities, photo, heat)
+    return TileScores(boxes, probabilities, photo, heat, unfamiliar / len(boxes))
 
 
 def score_photo(grid: np.ndarray, background: int) -> tuple[np.ndarray, np.ndarray]:

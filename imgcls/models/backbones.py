@@ -8,7 +8,8 @@ import timm
 import torch
 
 from imgcls import storage
-from imgcls.data.audit import digest_of
+from imgcls.data.cache import read_cached, write_cached
+from imgcls.data.facts import digest_of
 from imgcls.errors import ImgclsError, describe
 from imgcls.models.architecture import Architecture, Backbone
 
@@ -50,11 +51,16 @@ def weights_name(architecture: Architecture) -> str:
 
 def fetch_weights(architecture: Architecture, cache: str) -> str:
     """Workers read the weights from the shared cache, so only the driver contacts the hub."""
+    location = f"{cache}/weights/{weights_name(architecture)}/backbone.weights"
+    cached_weights(architecture, location)
+    return location
+
+
+def cached_weights(architecture: Architecture, location: str) -> bytes:
     backbone = architecture.backbone
     assert backbone
-    location = f"{cache}/weights/{weights_name(architecture)}/backbone.safetensors"
-    if storage.is_file(location):
-        return location
+    if content := read_cached(location):
+        return content
     try:
         model = create_backbone(backbone, architecture.size, pretrained=True)
     except Exception as error:
@@ -70,8 +76,8 @@ def fetch_weights(architecture: Architecture, cache: str) -> str:
         ) from None
     state: dict[str, torch.Tensor] = model.state_dict()
     content = safetensors.torch.save({name: t.contiguous().clone() for name, t in state.items()})
-    storage.write_bytes(location, content)
-    return location
+    write_cached(location, content)
+    return content
 
 
 def parameter_blocks(model: Any) -> list[list[torch.nn.Parameter]]:

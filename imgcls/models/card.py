@@ -3,12 +3,12 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from imgcls import storage
+from imgcls.data.tones import Tones
 from imgcls.errors import ImgclsError, describe
 from imgcls.models.architecture import Architecture
+from imgcls.models.files import CARD, damaged, read_card_fields
 
-FORMAT = 1
-FILE = "model.json"
+FORMAT = 2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,41 +25,36 @@ class Card:
     unfamiliar_distance: float | None = None
     recall: dict[str, Any] | None = None
     scores: dict[str, Any] = field(default_factory=dict)
-    files: dict[str, str] = field(default_factory=dict)
-    """Each file's SHA-256."""
+    tones: Tones = Tones()
 
-    def write(self, folder: str, normalisation: dict[str, Any]) -> None:
+    def to_json(self, normalisation: dict[str, Any]) -> dict[str, Any]:
         architecture = self.architecture
         if architecture.backbone:  # where the weights once lay is no part of the model
             architecture = replace(architecture, backbone=replace(architecture.backbone, file=None))
         preprocessing = asdict(architecture.preprocessing) | normalisation
         fields = asdict(replace(self, architecture=architecture))
-        storage.write_json(
-            f"{folder}/{FILE}", {"format": FORMAT, **fields, "preprocessing": preprocessing}
-        )
+        return {"format": FORMAT, **fields, "preprocessing": preprocessing}
 
-
-def find_model(location: str) -> str:
-    """A saved model's folder, or a run folder, which stands for its best model."""
-    for folder in (location, f"{location}/best"):
-        if storage.is_file(f"{folder}/{FILE}"):
-            return folder
-    raise ImgclsError(f"{location} is not a saved model or a run with one: it has no {FILE}.")
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], folder: str) -> "Card":
+        try:
+            if (found := stored["format"]) > FORMAT:
+                raise ImgclsError(
+                    f"{folder} is a model of format {found}, newer than this imgcls reads "
+                    f"({FORMAT}): upgrade imgcls."
+                )
+            # `preprocessing` restates the architecture and the weights, for other readers.
+            fields = {
+                k: v for k, v in stored.items() if k not in ("format", "files", "preprocessing")
+            }
+            fields["architecture"] = Architecture.from_json(fields["architecture"])
+            fields["tones"] = (
+                Tones.from_json(fields["tones"]) if found > 1 else Tones(managed=False)
+            )
+            return cls(**fields)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise damaged(folder, f"{CARD} cannot be read ({describe(error)})") from None
 
 
 def read_card(folder: str) -> Card:
-    try:
-        fields = storage.read_json(f"{folder}/{FILE}")
-        if (found := fields.pop("format")) > FORMAT:
-            raise ImgclsError(
-                f"{folder} is a model of format {found}, newer than this imgcls reads ({FORMAT}): "
-                "upgrade imgcls."
-            )
-        del fields["preprocessing"]  # restates the architecture and the weights, for other readers
-        return Card(**fields | {"architecture": Architecture.from_json(fields["architecture"])})
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise damaged(folder, f"{FILE} cannot be read ({describe(error)})") from None
-
-
-def damaged(folder: str, cause: str) -> ImgclsError:
-    return ImgclsError(f"The model in {folder} is damaged: {cause}. Copy it again from its run.")
+    return Card.from_json(read_card_fields(folder), folder)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
+from imgcls.data.seen import Seen
 from imgcls.evaluation.metrics import softmax
 from imgcls.models.card import Card
 from imgcls.models.network import Net
@@ -25,6 +26,7 @@ class Model:
     estimator: "FittedEstimator | None" = None
     familiar: np.ndarray | None = None
     """Features of a sample of the training photos."""
+    seen: Seen | None = None
 
     def outputs(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Features and uncalibrated logits."""
@@ -44,6 +46,11 @@ class Model:
     def distance_to_familiar(self, features: np.ndarray) -> np.ndarray:
         distances = torch.cdist(torch.tensor(features), torch.tensor(self.familiar))
         return distances.amin(dim=1).numpy()
+
+    def is_unfamiliar(self, features: np.ndarray) -> np.ndarray:
+        if not (limit := self.card.unfamiliar_distance):
+            return np.zeros(len(features), bool)
+        return self.distance_to_familiar(features) > limit
 
 
 def batch_size_for(side: int, device: torch.device) -> int:

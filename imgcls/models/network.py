@@ -6,7 +6,6 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from imgcls import storage
 from imgcls.models.architecture import Architecture
 from imgcls.models.layers import Shape, build_layers
 from imgcls.models.precision import mixed_precision
@@ -83,7 +82,11 @@ class Trunk(nn.Module):
         return summary if backbone.pooling == "mean" else torch.cat([summary, grid.amax((2, 3))], 1)
 
     def load_pretrained(self, location: str) -> None:
-        self.body.load_state_dict(safetensors.torch.load(storage.read_bytes(location)))
+        from imgcls.models.backbones import cached_weights
+
+        self.body.load_state_dict(
+            safetensors.torch.load(cached_weights(self.architecture, location))
+        )
 
 
 class Head(nn.Module):

@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image
 
 from imgcls import storage
-from imgcls.data.decode import UnreadableImageError, decode, read_image_file
+from imgcls.data.decode import read_photo
+from imgcls.data.formats import UnreadableImageError
 from imgcls.data.split import Split
 from imgcls.evaluation.predictions import read_predictions
 from imgcls.report.pictures import data_address, encode, overlay, thumbnail
@@ -112,4 +113,4 @@ def _illustrated(split: Split, facts: dict[int, dict], count: int) -> list[dict]
 def _open(split: Split, rows: Iterable[int], side: int) -> Iterable[tuple[int, Image.Image]]:
     for row in rows:
         with contextlib.suppress(UnreadableImageError):  # moved since: not worth losing the run for
-            yield row, decode(read_image_file(split.photos[row].path), side).image
+            yield row, read_photo(split.photos[row].path, side, split.tones).image

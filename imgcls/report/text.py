@@ -1,15 +1,17 @@
 """Results in words and tables, for the terminal."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
 from imgcls.run import Run, best_entry, list_runs
-from imgcls.terminal import Terminal, counted, duration
+from imgcls.terminal import Terminal, counted, duration, some
 
 BRIEF = 5
+MOST_NAMED = 10
 
 
 def with_interval(scores: dict[str, Any], name: str) -> str:
@@ -24,7 +26,8 @@ def describe_audit(audit: dict[str, Any], full: bool = False) -> Iterator[str]:
         return path.removeprefix(f"{audit['source']}/")
 
     classes, skipped = audit["classes"], audit["skipped"]
-    lines = [f"Skipped {short(file['path'])}: {file['reason']}" for file in skipped]
+    yield audit["reading"]
+    lines = describe_skipped(skipped, short)
     for copies in audit["conflicts"]:
         labelled = (f"{short(copy['path'])} ({copy['label']})" for copy in copies)
         lines.append("Left out, labels conflict: " + " = ".join(labelled))
@@ -37,7 +40,8 @@ def describe_audit(audit: dict[str, Any], full: bool = False) -> Iterator[str]:
     else:
         yield from lines[:BRIEF]
         if len(lines) > BRIEF:
-            yield f"… and {len(lines) - BRIEF} more; imgcls audit lists them all."
+            yield f"… and {len(lines) - BRIEF} more; imgcls audit --json lists them all."
+    yield from audit["notes"]
     yield (
         f"{sum(classes.values()):,} usable photos in {len(classes)} classes; "
         f"{len(skipped)} skipped, {counted(len(audit['duplicates']), 'set')} of duplicates, "
@@ -45,19 +49,41 @@ def describe_audit(audit: dict[str, Any], full: bool = False) -> Iterator[str]:
     )
 
 
+def describe_skipped(
+    files: Sequence[dict[str, str]], short: Callable[[str], str] = str
+) -> list[str]:
+    """A line for each file, or one for all of a large folder that has no labels."""
+    by_reason = defaultdict(list)
+    for file in files:
+        by_reason[file["reason"]].append(short(file["path"]))
+    lines = []
+    for reason, paths in by_reason.items():
+        if len(paths) > MOST_NAMED:
+            lines.append(f"Skipped {len(paths):,} files ({some(paths, 3)}): {reason}")
+        else:
+            lines += [f"Skipped {path}: {reason}" for path in paths]
+    return lines
+
+
 def describe_evaluation(result: dict[str, Any]) -> Iterator[str]:
-    yield f"{result['images']:,} images" + " of the test split" * (result["split"] == "test")
+    yield from (result["reading"], *result["notes"])
+    yield (
+        f"{result['images']:,} images{' of the test split' * (result['split'] == 'test')}"
+        + f", in {counted(result['groups'], 'group')}" * (result["groups"] < result["images"])
+    )
     if result["trained_on"]:
+        yield f"Left out: {result['trained_on']:,} more, which the model trained on."
+    if not result["training_known"]:
         yield (
-            f"The model trained on {result['trained_on']:,} of them, which flatters these scores. "
-            "Its report has the fair ones."
+            "This model has no record of the photos that it trained on. Any of them among these "
+            "flatter the scores."
         )
     yield f"Accuracy  {with_interval(result, 'accuracy')}"
     yield f"Macro-F1  {with_interval(result, 'macro_f1')}"
     yield "Precision  Recall     F1  Images  Class"
     for name, s in result["classes"].items():
         yield f"{s['precision']:9.3f} {s['recall']:7.3f} {s['f1']:6.3f} {s['images']:7}  {name}"
-    yield from (f"Skipped {file['path']}: {file['reason']}" for file in result["skipped"])
+    yield from describe_skipped(result["skipped"])
 
 
 def show_leaderboard(terminal: Terminal, run: Run) -> None:

@@ -2,9 +2,9 @@
 
 import os
 
-from imgcls.hardware import collect_garbage_less_often
+from imgcls.process import prepare_process
 
-collect_garbage_less_often()  # each of our Ray workers passes here before its heavy imports
+prepare_process()  # each of our Ray workers passes here before its heavy imports
 
 # Ray reads these when it is imported or first used. A value that the user has set wins.
 for name, value in {

@@ -113,6 +113,12 @@ def object_store_bytes() -> float:
     return ray.cluster_resources().get("object_store_memory", 0)
 
 
+def task_memory() -> int:
+    """The most that a task may ask for and still fit on every node that works."""
+    working = (e["Resources"] for e in ray.nodes() if e["Alive"] and e["Resources"].get("CPU"))
+    return int(min((resources.get("memory", 0) for resources in working), default=0) / 2)
+
+
 @contextlib.contextmanager
 def scaled_up(workers: int, say: Callable[[str], None]) -> Iterator[None]:
     """Refuse what could never run; ask an autoscaler for all it may give, and wait for enough."""

@@ -11,7 +11,9 @@ import pyarrow as pa
 import ray.data
 
 from imgcls import storage
-from imgcls.data.shards import Shard, select, to_column
+from imgcls.data.decode import BYTES_PER_PIXEL
+from imgcls.data.entries import Skipped
+from imgcls.data.shards import LostPhotosError, Shard, select, to_column
 from imgcls.errors import ImgclsError, describe
 from imgcls.hardware import map_in_threads, release_freed_memory
 from imgcls.runtime import cluster
@@ -28,6 +30,7 @@ READ_CPUS = 0.25  # reading must fit in what training workers leave unreserved
 MOST_ORDERS_PER_TASK = 6
 TASK_SECONDS = 4  # progress is shown as tasks end
 STORE_SHARE = 0.3
+NEGLIGIBLE_BYTES = 2**28
 
 
 def distribute(
@@ -36,8 +39,12 @@ def distribute(
     name: str,
     gpus: int = 0,
     per_task: int = MOST_ORDERS_PER_TASK,
+    memory: int | None = None,
 ) -> Iterator[Result]:
-    """Each order runs on a core or a GPU. Results come as they finish."""
+    """Each order runs on a core or a GPU. Results come as they finish.
+
+    With `memory`, a node runs only as many at once as it has room for.
+    """
     if not orders:
         return
 
@@ -54,7 +61,7 @@ def distribute(
         pool = ray.data.ActorPoolStrategy(min_size=1, max_size=gpus)
         dataset = tasks.map(Worker, compute=pool, num_gpus=1, num_cpus=0)
     else:
-        dataset = tasks.map(work, num_cpus=1)
+        dataset = tasks.map(work, num_cpus=1, memory=memory)
     dataset.set_name(name)
     try:
         for batch in dataset.iter_batches(
@@ -63,6 +70,8 @@ def distribute(
             for results in pa.table(batch)["result"].to_pylist():
                 yield from pickle.loads(results)
     except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, LostPhotosError):
+            raise error.cause from None
         raise ImgclsError(f"{name}: {describe(error.cause)}") from error
 
 
@@ -70,8 +79,14 @@ def decode_missing(shards: Sequence[Shard], advance: Advance) -> None:
     exists = map_in_threads(storage.is_file, [shard.location for shard in shards])
     missing = [shard for shard, there in zip(shards, exists, strict=True) if not there]
     advance(sum(len(shard.paths) for shard in shards) - sum(len(s.paths) for s in missing))
-    for count in distribute(_decode, missing, f"decode-{shards[0].preprocessing.size}px"):
+    memory = BYTES_PER_PIXEL * max((shard.largest_pixels for shard in missing), default=0)
+    memory = min(memory, cluster.task_memory()) if memory > NEGLIGIBLE_BYTES else 0
+    name, lost = f"decode-{shards[0].preprocessing.size}px", []
+    for count, lost_here in distribute(_decode, missing, name, memory=memory or None):
         advance(count)
+        lost += lost_here
+    if lost:
+        raise LostPhotosError(lost)
 
 
 def pixel_dataset(shards: Sequence[Shard], rows: np.ndarray, name: str) -> ray.data.Dataset:
@@ -134,14 +149,19 @@ def _in_bundles(orders: Sequence[Order], slots: int, most: int) -> Iterator[Sequ
 
 
 def _orders(orders: Sequence[Any], shuffle: bool = False) -> ray.data.Dataset:
+    # Otherwise every error in a worker reads "UDF failed to process a data block".
+    ray.data.DataContext.get_current().raise_original_map_exception = True
     items = [{"order": pickle.dumps(order)} for order in orders]
     dataset = ray.data.from_items(items, override_num_blocks=len(items))
     return dataset.randomize_block_order() if shuffle else dataset
 
 
-def _decode(shard: Shard) -> int:
-    shard.write()
-    return len(shard.paths)
+def _decode(shard: Shard) -> tuple[int, list[Skipped]]:
+    try:
+        shard.write()
+    except LostPhotosError as error:  # the other shards go on, so that all are found in one pass
+        return len(shard.paths), error.lost
+    return len(shard.paths), []
 
 
 def _read_shard(orders: pa.Table) -> Iterator[pa.Table]:

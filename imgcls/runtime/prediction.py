@@ -7,6 +7,7 @@ from typing import Any
 import ray
 
 from imgcls import storage
+from imgcls.hardware import keep_freed_memory
 from imgcls.inference.classifier import Classifier, Prediction
 from imgcls.runtime import cluster
 from imgcls.runtime.pipelines import distribute
@@ -41,4 +42,5 @@ def predict_on_cluster(
 
 @functools.lru_cache(maxsize=1)
 def _fetched(classifier: ray.ObjectRef) -> Classifier:
+    keep_freed_memory()
     return ray.get(classifier)

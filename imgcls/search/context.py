@@ -39,7 +39,6 @@ class Share:
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    split: Split
     options: Options
     run: Run
     cache: str
@@ -51,14 +50,21 @@ class Context:
         return open_mailbox()
 
     @property
+    def split(self) -> Split:
+        return self.board.split
+
+    @property
     def classes(self) -> int:
         return len(self.split.classes)
 
     def trials(self, candidate: str) -> TrialStore:
         return TrialStore(self.run.path, candidate)
 
+    def planned_shards(self, preprocessing: Preprocessing) -> list[Shard]:
+        return plan_shards(self.split.photos, preprocessing, self.cache, self.split.tones)
+
     def shards(self, preprocessing: Preprocessing) -> list[Shard]:
-        shards = plan_shards(self.split.photos, preprocessing, self.cache)
+        shards = self.planned_shards(preprocessing)
         activity = f"Decoding at {preprocessing.size} px"
         pipelines.decode_missing(shards, self.terminal.counting(activity, len(self.split.photos)))
         return shards

@@ -17,13 +17,14 @@ from imgcls.data.manifest import read_manifest
 from imgcls.data.split import Split, make_split
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.calibration import allowed_misses
-from imgcls.options import Options
+from imgcls.options import Options, listed
 from imgcls.report.text import describe_audit, show_leaderboard
 from imgcls.run import Run
 from imgcls.search.leaderboard import Leaderboard
-from imgcls.search.origin import start_run, write_split
+from imgcls.search.origin import abandon, start_run, write_split
 from imgcls.study import Study
 from imgcls.terminal import Terminal, duration
+from imgcls.trials import TrialStore
 
 REPORT_SECONDS = 4
 REPORT_SECONDS_PER_CANDIDATE = 0.5
@@ -40,7 +41,7 @@ def run_study(
     terminal, cache = Terminal(deadline=started + options.budget_seconds()), default_cache()
     with terminal.live():
         terminal.doing("Listing photos")
-        manifest = read_manifest(data)
+        manifest = read_manifest(data, options.labels, listed(options.skip))
         checked = audit(
             manifest, cache, terminal.counting("Checking photos", len(manifest.entries))
         )
@@ -61,7 +62,7 @@ def run_study(
                 _search(study, options, board, cache, terminal)
         except BaseException as error:
             if isinstance(error, ImgclsError) and not options.resume and not board.entries:
-                storage.remove(run.path)  # refused before any work, so the name stays free
+                abandon(run)
             else:
                 kept = f" The best model so far is {run.best}." * bool(board.ranked())
                 name = shlex.quote(run.name)
@@ -107,9 +108,7 @@ def _search(
             from imgcls.search.stages import plan_stages, run_stages
 
             stages = plan_stages(study, options)
-            context = Context(
-                split=split, options=options, run=run, cache=cache, board=board, terminal=terminal
-            )
+            context = Context(options=options, run=run, cache=cache, board=board, terminal=terminal)
             reserve = REPORT_SECONDS + REPORT_SECONDS_PER_CANDIDATE * sum(
                 len(s.names) for s in stages
             )
@@ -122,7 +121,8 @@ def _write_report(board: Leaderboard) -> None:
 
     save_examples(board.run, board.split)
     write_report(board.run)
-    storage.remove(board.run.state("checkpoints"))
+    for name in storage.list_folders(board.run.state("checkpoints")):
+        TrialStore(board.run.path, name).clear_scratch()
     board.publish(finished=True)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from imgcls import storage
-from imgcls.data.shards import Shard, plan_shards, select
+from imgcls.data.shards import Shard, select
 from imgcls.hardware import map_in_threads
 from imgcls.models.architecture import Architecture
 from imgcls.models.backbones import fetch_weights, weights_name
@@ -100,7 +100,7 @@ def embed_views(
 
 def token_passes(context: Context, architecture: Architecture) -> list[Pass]:
     """The passes over every photo, if all of them left their tokens in the cache; or none."""
-    shards = plan_shards(context.split.photos, architecture.preprocessing, context.cache)
+    shards = context.planned_shards(architecture.preprocessing)
     every_row = np.arange(len(context.split.photos))
     passes = _passes(context, _weights(context, architecture), shards, every_row)
     return passes if all(map_in_threads(storage.is_file, (p.tokens_at for p in passes))) else []
@@ -139,7 +139,7 @@ def _passes(
         content = storage.basename(shard.location), (part - shard.first_row).tolist()
         key = storage.content_key(content, backbone.pooling, augmentation, view)
         order = Pass(
-            weights, shard, part, augmentation, int(key[:8], 16), f"{folder}/{key}.safetensors"
+            weights, shard, part, augmentation, int(key[:8], 16), f"{folder}/{key}.outputs"
         )
         if keeps_tokens and len(part) == len(shard.paths):
             order = replace(order, token_bytes=TOKEN_BYTES // len(context.split.photos))

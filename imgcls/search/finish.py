@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from imgcls import storage
+from imgcls.data.seen import Seen
 from imgcls.evaluation.calibration import fit_temperature, recall_on_test, recall_threshold
-from imgcls.evaluation.metrics import scores, scores_with_intervals
+from imgcls.evaluation.intervals import scores_with_intervals
+from imgcls.evaluation.metrics import scores
 from imgcls.evaluation.predictions import write_predictions
 from imgcls.models.architecture import Architecture
 from imgcls.models.card import Card
@@ -47,6 +48,7 @@ def new_card(context: Context, name: str, architecture: Architecture) -> Card:
             statistics.median_low(photo.height for photo in photos),
         ],
         class_counts=np.bincount(split.labels[train], minlength=context.classes).tolist(),
+        tones=split.tones,
     )
 
 
@@ -98,6 +100,7 @@ def finish(
         recall=recall,
         unfamiliar_distance=float(np.quantile(distances, UNFAMILIAR_QUANTILE)),
     )
+    model.seen = Seen.of([split.photos[row] for row in split.rows("train")], context.options.groups)
     size = save_model(model, context.run.model(name))
     predictions = {"val": val, "test": test, "test_labels": test_labels}
     write_predictions(context.run, name, predictions | (extra_predictions or {}))
@@ -120,5 +123,5 @@ def finish(
             "images_per_second": round(evidence.images_per_second, 1),
         }
     )
-    storage.remove(store.scratch)
+    store.clear_scratch()
     context.terminal.say(f"{name}: validation macro-F1 {results['val']['macro_f1']:.3f}")

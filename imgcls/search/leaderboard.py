@@ -2,14 +2,17 @@
 
 import json
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from imgcls import storage
 from imgcls.data.split import Split
-from imgcls.evaluation.metrics import rank, resampled, scores_with_intervals
-from imgcls.evaluation.predictions import read_predictions
+from imgcls.evaluation.intervals import resampled, scores_with_intervals
+from imgcls.evaluation.metrics import rank, scores
+from imgcls.evaluation.predictions import read_predictions, write_predictions
+from imgcls.models.files import read_model_files, write_model_files
 from imgcls.run import FORMAT, SCORED, Run
 from imgcls.tables import write_table
 from imgcls.trials import Trial, TrialStore
@@ -58,6 +61,26 @@ class Leaderboard:
             {"name": name, "status": status, "note": note, "params": {}, "val": None, "test": None}
         )
 
+    def leave_out(self, lost: Sequence[int]) -> None:
+        """Take rows out of the split, and score the finished candidates again without them."""
+        before, self.split = self.split, self.split.without(lost)
+        val, test = self.split.rows("val"), self.split.rows("test")
+        for entry in self.ranked():
+            arrays = read_predictions(self.run, entry["name"])
+            rows = {"val": before.rows("val"), "test": before.rows("test")}
+            rows |= {"test_labels": rows["test"]}
+            if "train_rows" in arrays:
+                rows |= dict.fromkeys(("train", "train_rows"), arrays["train_rows"])
+                arrays["train_rows"] = rows["train"] - np.searchsorted(lost, rows["train"])
+            arrays = {name: array[~np.isin(rows[name], lost)] for name, array in arrays.items()}
+            write_predictions(self.run, entry["name"], arrays)
+            entry["val"] = scores(self.split.labels[val], arrays["val"])
+            entry["test"] = scores_with_intervals(
+                arrays["test_labels"], arrays["test"], self.split.units[test]
+            )
+        self._draws, self._baseline = {}, self._majority_baseline()
+        self.publish()
+
     def publish(self, finished: bool = False) -> None:
         ranked = self.ranked()
         best = ranked[0]["name"] if ranked else None
@@ -66,8 +89,7 @@ class Leaderboard:
             low, high = np.percentile(gap, [2.5, 97.5])
             entry["tied_with_best"] = entry["name"] != best and bool(low <= 0 <= high)
         if best and best != self._published_best:
-            storage.remove(self.run.best)
-            storage.copy_folder(self.run.model(best), self.run.best)
+            write_model_files(self.run.best, *read_model_files(self.run.model(best)))
             self._published_best = best
         candidates = ranked + [e for e in self.entries.values() if e["status"] not in SCORED]
         baseline = {"name": BASELINE, "status": "baseline", **self._baseline}

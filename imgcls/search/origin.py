@@ -7,13 +7,14 @@ import shlex
 import sys
 import uuid
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from importlib import metadata
 from typing import Any
 
 from imgcls import storage
 from imgcls.data.audit import Audit
-from imgcls.data.manifest import RUN_MARKER, SPLITS
+from imgcls.data.entries import RUN_MARKER, SPLITS, Skipped
 from imgcls.data.split import Split
 from imgcls.errors import ImgclsError
 from imgcls.options import Options, results_folder
@@ -22,6 +23,14 @@ from imgcls.study import Study
 from imgcls.tables import write_table
 
 LIBRARIES = ("imgcls", "ray", "torch", "timm", "scikit-learn", "numpy", "pillow")
+OPENING_FILES = (
+    RUN_MARKER,
+    "summary.json",
+    "split.csv",
+    "leaderboard.csv",
+    "trials.csv",
+    "ray.log",
+)
 FREE_ON_RESUME = ("budget", "results", "name", "resume", "address", "workers", "trials")
 
 
@@ -43,11 +52,26 @@ def start_run(study: Study, options: Options, audit: Audit, split: Split, synthe
 
 
 def write_split(run: Run, split: Split) -> None:
-    rows = (
-        vars(photo) | {"group": photo.group or f"picture-{photo.picture[:12]}"}
-        for photo in sorted(split.photos, key=lambda photo: photo.path)
-    )
+    names: dict[int, str] = {}
+    rows = [
+        vars(photo)
+        | {"group": photo.group or names.setdefault(unit, f"picture-{photo.picture[:12]}")}
+        for photo, unit in zip(split.photos, split.units.tolist(), strict=True)
+    ]
+    rows.sort(key=lambda row: row["path"])
     write_table(f"{run.path}/split.csv", ("path", "label", "split", "group"), rows)
+
+
+def record_loss(run: Run, split: Split, lost: Sequence[Skipped]) -> None:
+    origin = run.origin
+    origin["audit"]["skipped"] += map(asdict, lost)
+    storage.write_json(f"{run.path}/{RUN_MARKER}", origin | _describe_split(split))
+    write_split(run, split)
+
+
+def abandon(run: Run) -> None:
+    """Free the name of a run that was refused before any work."""
+    storage.remove_files(run.path, OPENING_FILES)
 
 
 def _resumed(run: Run, origin: dict[str, Any]) -> Run:
@@ -72,7 +96,6 @@ def _resumed(run: Run, origin: dict[str, Any]) -> Run:
 
 
 def _describe(study: Study, options: Options, audit: Audit, split: Split) -> dict[str, Any]:
-    counts = Counter((photo.split, photo.label) for photo in split.photos)
     fixed = asdict(replace(options, models=",".join(options.model_names())))
     return {
         "format": FORMAT,
@@ -82,10 +105,16 @@ def _describe(study: Study, options: Options, audit: Audit, split: Split) -> dic
         "versions": {"python": platform.python_version()} | {n: _version(n) for n in LIBRARIES},
         "options": {name: value for name, value in fixed.items() if name not in FREE_ON_RESUME},
         "study_key": storage.content_key(study.candidates, study.shares, study.pretrained),
-        "data_key": storage.content_key([(p.digest, p.label, p.split) for p in split.photos]),
         "audit": audit.to_json(),
         "dropped": [asdict(file) for file in split.dropped],
         "notes": split.notes,
+    } | _describe_split(split)
+
+
+def _describe_split(split: Split) -> dict[str, Any]:
+    counts = Counter((photo.split, photo.label) for photo in split.photos)
+    return {
+        "data_key": storage.content_key([(p.digest, p.label, p.split) for p in split.photos]),
         "counts": {name: [counts[name, label] for label in split.classes] for name in SPLITS},
         "test_groups": len(set(split.units[split.rows("test")].tolist())),
     }

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from imgcls import storage
+from imgcls.data.cache import read_cached, write_cached
 from imgcls.models.architecture import Architecture, Backbone
 from imgcls.models.backbones import pretrained_config
 from imgcls.models.card import read_card
@@ -95,13 +96,13 @@ def _affordable_size(context: Context, rung: Rung, share: Share) -> int:
     origin = context.run.origin
     command = [origin[part] for part in ("study_key", "data_key", "options")]
     key = storage.content_key(rung, budget, command, cluster.cpus(), cluster.gpus())
-    if storage.is_file(chosen := f"{context.cache}/embeddings/sizes/{key}.json"):
-        return storage.read_json(chosen)
+    if earlier := read_cached(chosen := f"{context.cache}/embeddings/sizes/{key}.size"):
+        return int(earlier)
     left = share.deadline - time.time() - SEARCH_SECONDS
     allowed = min(rung.budget_share * or_an_hour(budget), left)
     if not (sizes := [size for size, needed in seconds.items() if needed <= allowed]):
         raise OutOfTimeError(f"embedding needs about {duration(min(seconds.values()))}")
-    storage.write_json(chosen, sizes[0])
+    write_cached(chosen, str(sizes[0]).encode())
     return sizes[0]
 
 

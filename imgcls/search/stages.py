@@ -10,13 +10,17 @@ from functools import partial
 from pathlib import Path
 
 from imgcls import storage
+from imgcls.data.entries import SPLITS, Skipped
+from imgcls.data.shards import LostPhotosError
 from imgcls.errors import ImgclsError, describe
 from imgcls.options import Options
+from imgcls.report.text import describe_skipped
 from imgcls.run import SCORED
 from imgcls.search import pretrained
 from imgcls.search.context import Context, OutOfTimeError, Share
 from imgcls.search.finetune import FINETUNE, finetune_needs, run_finetune
 from imgcls.search.networks import run_network
+from imgcls.search.origin import record_loss
 from imgcls.search.overrides import with_options
 from imgcls.search.pretrained import ESTIMATOR_GRIDS, LADDER, PROBE, Rung
 from imgcls.search.settings import Approach
@@ -85,8 +89,7 @@ def run_stages(context: Context, stages: Sequence[Stage], deadline: float) -> No
     pending = [stage for stage in stages if not _is_done(context, stage)]
     for position, stage in enumerate(pending):
         try:
-            share = _share(context, stage, pending[position + 1 :], deadline)
-            stage.run(context, share=share)
+            _run_stage(context, stage, pending[position + 1 :], deadline)
         except OutOfTimeError as reason:
             _mark(context, stage, "not run", str(reason))
         except Exception as error:
@@ -94,6 +97,30 @@ def run_stages(context: Context, stages: Sequence[Stage], deadline: float) -> No
             if DISK_FULL in str(error):  # every other candidate would fail too
                 raise OSError(errno.ENOSPC, DISK_FULL) from error
             _mark(context, stage, "failed", describe(error))
+
+
+def _run_stage(context: Context, stage: Stage, later: Sequence[Stage], deadline: float) -> None:
+    while True:
+        try:
+            return stage.run(context, share=_share(context, stage, later, deadline))
+        except LostPhotosError as error:
+            _go_on_without(context, error.lost)
+            for name in set(stage.names) - context.board.entries.keys():
+                context.trials(name).forget_all()  # they were scored on other rows
+
+
+def _go_on_without(context: Context, lost: Sequence[Skipped]) -> None:
+    paths, photos = {file.path for file in lost}, context.split.photos
+    rows = [row for row, photo in enumerate(photos) if photo.path in paths]
+    left = context.split.without(rows)
+    if len(set(left.labels[left.rows("train")])) < 2 or not all(
+        len(left.rows(name)) for name in SPLITS
+    ):
+        raise ImgclsError(f"Too few photos are left; for example {lost[0].path}: {lost[0].reason}")
+    for line in describe_skipped([vars(file) for file in lost]):
+        context.terminal.say(line)
+    context.board.leave_out(rows)
+    record_loss(context.run, context.split, lost)
 
 
 def _share(context: Context, stage: Stage, later: Sequence[Stage], deadline: float) -> Share:

@@ -11,7 +11,9 @@ import safetensors.numpy
 
 from imgcls import storage
 from imgcls.data.augmentation import Augmentation
+from imgcls.data.cache import read_cached, write_cached
 from imgcls.data.shards import Shard
+from imgcls.errors import ImgclsError
 from imgcls.hardware import keep_freed_memory
 from imgcls.models.architecture import Architecture
 from imgcls.trials import VAL_LOGITS
@@ -74,12 +76,15 @@ class Pass:
         return f"{self.cached_at}.tokens"
 
     def cached_tokens(self) -> np.ndarray:
-        return safetensors.numpy.load(storage.read_bytes(self.tokens_at))["tokens"]
+        if not (content := read_cached(self.tokens_at)):
+            self.run(self.weights.load())
+        if not (content := content or read_cached(self.tokens_at)):
+            raise ImgclsError("the cache is being cleared, and it held the tokens to train from")
+        return safetensors.numpy.load(content)["tokens"]
 
     def cached(self) -> Outputs | None:
-        if not self.cached_at or not storage.is_file(self.cached_at):
-            return None
-        return Outputs(self.rows, **safetensors.numpy.load(storage.read_bytes(self.cached_at)))
+        content = self.cached_at and read_cached(self.cached_at)
+        return Outputs(self.rows, **safetensors.numpy.load(content)) if content else None
 
     def run(self, net: "Net") -> Outputs:
         import torch
@@ -101,7 +106,7 @@ class Pass:
         columns = map(np.concatenate, zip(*batches, strict=True))
         arrays = dict(zip(("features", "logits", "seconds"), columns, strict=True))
         if self.cached_at:
-            storage.write_bytes(self.cached_at, safetensors.numpy.save(arrays))
+            write_cached(self.cached_at, safetensors.numpy.save(arrays))
         return Outputs(self.rows, **arrays)
 
     @contextlib.contextmanager
@@ -118,4 +123,4 @@ class Pass:
         with tail[0].register_forward_pre_hook(keep):
             yield
         if parts and np.isfinite(tokens := np.concatenate(parts)).all():
-            storage.write_bytes(self.tokens_at, safetensors.numpy.save({"tokens": tokens}))
+            write_cached(self.tokens_at, safetensors.numpy.save({"tokens": tokens}))

@@ -2,11 +2,12 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import REAL_DATA, make_folders, needs_real_data, picture, save
 from PIL import Image, ImageDraw
 
-from imgcls.data import audit as audit_module
+from imgcls.data import facts
 from imgcls.data.audit import audit
 from imgcls.data.manifest import read_manifest
 from imgcls.data.split import Shares, make_split
@@ -48,11 +49,57 @@ def test_lookalikes_are_not_copies(tmp_path, check):
     assert check(tmp_path / "data").duplicates == []
 
 
+def film(folder, count, scene=1, scratch=None, first=0):
+    """A still camera's frames, which differ by sensor noise and perhaps a hairline."""
+    still = np.asarray(picture(scene, size=(480, 360)))
+    for number in range(first, first + count):
+        random = np.random.default_rng([scene, number])
+        frame = Image.fromarray(
+            (still + random.integers(-3, 4, still.shape)).clip(0, 255).astype("u1")
+        )
+        if scratch:
+            x, y = random.integers(20, 300, 2)
+            ImageDraw.Draw(frame).line((x, y, x + 14, y + 9), scratch, 1)
+        save(frame, folder / f"{scene}x{number}.jpg", quality=90)
+
+
+@pytest.mark.parametrize(("good", "scratched"), [(1, 1), (2, 2), (30, 8)])
+def test_a_hairline_makes_a_different_photo(tmp_path, check, good, scratched):
+    film(tmp_path / "data" / "good", good)
+    film(tmp_path / "data" / "scratch", scratched, scratch="white", first=100)
+    assert check(tmp_path / "data").to_json()["classes"] == {"good": good, "scratch": scratched}
+
+
+def test_a_fixed_cameras_frames_can_be_split_and_its_copies_are_still_found(tmp_path, check):
+    film(data := tmp_path / "data" / "good", 30)
+    film(tmp_path / "data" / "scratch", 10, scratch="white", first=100)
+    (data / "copy.jpg").write_bytes((data / "1x0.jpg").read_bytes() + b"a tag")
+    result = check(tmp_path / "data")
+    assert names(result.duplicates) == [["1x0.jpg", "copy.jpg"]]
+    split = make_split(result.photos, Shares(), None, 0)
+    assert len({(p.label, p.split) for p in split.photos}) == 6 and "fixed camera" in split.notes[0]
+
+
+def test_each_of_many_still_scenes_stays_in_one_split(tmp_path, check):
+    for scene in range(12):
+        film(tmp_path / "data" / "ab"[scene % 2], 6, scene)
+    photos = make_split(check(tmp_path / "data").photos, Shares(), "none", 0).photos
+    assert len({(Path(p.path).name.split("x")[0], p.split) for p in photos}) == 12
+
+
+def test_one_photo_saved_at_many_qualities_is_one_picture(tmp_path, check):
+    for quality in range(60, 100, 5):
+        save(
+            picture(1, size=(200, 200)), tmp_path / "data" / "a" / f"{quality}.jpg", quality=quality
+        )
+    assert [len(copies) for copies in check(tmp_path / "data").duplicates] == [8]
+
+
 def test_only_new_content_is_decoded_again(tmp_path, check, monkeypatch):
     data = make_folders(tmp_path / "data", count=3)
     check(data)
-    decoded, decode = [], audit_module.decode
-    monkeypatch.setattr(audit_module, "decode", lambda *a: decoded.append(a) or decode(*a))
+    decoded, decode = [], facts.decode
+    monkeypatch.setattr(facts, "decode", lambda *a: decoded.append(a) or decode(*a))
     save(picture(99), data / "a" / "p0.png")
     assert (len(check(data).photos), len(decoded)) == (6, 1)
 

@@ -1,14 +1,23 @@
 import io
 import struct
+import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 
+import imagecodecs
 import numpy as np
 import pillow_heif
 import pytest
 from helpers import picture
-from PIL import Image
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageCms
 
-from imgcls.data.decode import Preprocessing, UnreadableImageError, decode
+from imgcls.data import decode as decoding
+from imgcls.data.decode import Preprocessing, decode
+from imgcls.data.formats import UnreadableImageError
+from imgcls.data.tones import Tones
+from imgcls.hardware import MemoryGate
 
 UPRIGHT = picture(0, size=(64, 40))
 
@@ -23,7 +32,24 @@ def difference(content, expected):
     return np.abs(np.asarray(decode(content).image, float) - np.asarray(expected, float)).mean()
 
 
-@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF"])
+@pytest.mark.parametrize(
+    "file_format",
+    [
+        "JPEG",
+        "PNG",
+        "BMP",
+        "TIFF",
+        "WEBP",
+        "GIF",
+        "AVIF",
+        "PPM",
+        "JPEG2000",
+        "TGA",
+        "PCX",
+        "QOI",
+        "SGI",
+    ],
+)
 def test_formats(file_format):
     assert difference(encoded(UPRIGHT, file_format), UPRIGHT) < 9
 
@@ -80,7 +106,10 @@ def test_transparency_shows_white():
         (b"", "empty"),
         (b"<html>not found</html>", "not an image"),
         (encoded(picture(0, size=(400, 400)), "JPEG")[:3000], "truncated"),
+        (encoded(picture(0, size=(400, 400)), "JPEG")[:3000] + bytes(range(256)) * 9, "corrupt"),
+        (encoded(UPRIGHT, "JPEG", progressive=True)[:-40], "truncated"),
         (encoded(UPRIGHT, "PNG")[:400], "truncated"),
+        (encoded(UPRIGHT, "TIFF")[:4000], "truncated"),
     ],
 )
 def test_broken_files_are_refused_with_a_reason(content, reason):
@@ -105,3 +134,92 @@ def test_large_jpegs_decode_reduced_and_upright():
     assert (decoded.width, decoded.height, decoded.image.size) == (2001, 1203, (251, 151))
     resize = Preprocessing(32).resize
     assert np.abs(resize(decoded.image).astype(int) - resize(UPRIGHT)).mean() < 2
+
+
+def png_chunk(kind, data, checksum=None):
+    checksum = zlib.crc32(kind + data) if checksum is None else checksum
+    return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", checksum)
+
+
+def jpeg_segment(marker, data):
+    return bytes([0xFF, marker]) + struct.pack(">H", len(data) + 2) + data
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(
+    st.sampled_from([b"eXIf", b"iCCP", b"zTXt", b"iTXt", b"pHYs", b"gAMA"]),
+    st.binary(),
+    st.none() | st.just(0),
+)
+def test_a_png_is_read_whatever_its_metadata(kind, data, checksum):
+    png = encoded(UPRIGHT, "PNG")
+    assert difference(png[:33] + png_chunk(kind, data, checksum) + png[33:], UPRIGHT) == 0
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(
+    st.sampled_from(
+        [
+            *((0xE0, b"JFIF"), (0xE1, b"Exif\0\0"), (0xE1, b"Exif\0\0II*\0\x08\0\0\0")),
+            *((0xE2, b"ICC_PROFILE\0"), (0xE2, b"MPF\0"), (0xED, b"Photoshop 3.0\08BIM")),
+        ]
+    ),
+    st.binary(),
+)
+def test_a_jpeg_is_read_whatever_its_metadata(segment, data):
+    jpeg = encoded(UPRIGHT, "JPEG")
+    faulty = jpeg[:2] + jpeg_segment(segment[0], segment[1] + data) + jpeg[2:]
+    assert difference(faulty, decode(jpeg).image) == 0
+
+
+@given(st.booleans(), st.integers(0, 1000), st.sampled_from([0, 3, 4000]))
+def test_a_whole_jpeg_needs_no_end_marker(progressive, seed, trailing):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    jpeg = encoded(UPRIGHT, "JPEG", progressive=progressive, exif=exif)
+    ending = np.random.default_rng(seed).bytes(trailing)
+    assert difference(jpeg[:-2] + ending, decode(jpeg).image) == 0
+
+
+def test_one_mistyped_tag_does_not_lose_the_orientation():
+    tags = struct.pack("<HHIHH", 274, 3, 1, 6, 0) + struct.pack("<HHI4s", 282, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    stored = UPRIGHT.transpose(Image.Transpose.ROTATE_90)
+    assert difference(encoded(stored, "JPEG", exif=exif), UPRIGHT) < 9
+
+
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_colour_profiles_are_applied(file_format):
+    profile = imagecodecs.cms_profile("adobergb")
+    wide = ImageCms.profileToProfile(UPRIGHT, ImageCms.createProfile("sRGB"), io.BytesIO(profile))
+    wide.info.clear()
+    options = {"quality": 100, "subsampling": 0} if file_format == "JPEG" else {"lossless": True}
+    content = encoded(wide, file_format, icc_profile=profile, **options)
+    assert difference(content, UPRIGHT) < 1 < 3 < difference(encoded(wide, "PNG"), UPRIGHT)
+    as_stored = decode(content, tones=Tones(managed=False)).image
+    assert np.abs(np.asarray(as_stored, float) - np.asarray(wide)).mean() < 1
+
+
+@pytest.mark.parametrize("file_format", ["JPEG", "PNG", "TIFF", "BMP"])
+def test_a_lower_guard_in_pillow_is_neither_hit_nor_changed(monkeypatch, file_format):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert decode(encoded(UPRIGHT, file_format)).width == 64
+    assert Image.MAX_IMAGE_PIXELS == 100
+
+
+def test_threads_decode_no_more_at_once_than_the_gate_allows(monkeypatch):
+    monkeypatch.setattr(decoding, "_pixels", MemoryGate(2 * 64 * 40 * decoding.BYTES_PER_PIXEL))
+    inside, most, shown = [], [], decoding.from_image
+
+    def slowly(*arguments):
+        inside.append(1)
+        time.sleep(0.02)
+        most.append(len(inside))
+        inside.pop()
+        return shown(*arguments)
+
+    monkeypatch.setattr(decoding, "from_image", slowly)
+    larger = encoded(picture(0, size=(200, 200)), "PNG")
+    with ThreadPoolExecutor(16) as pool:
+        assert len(list(pool.map(decode, [encoded(UPRIGHT, "PNG")] * 16 + [larger]))) == 17
+    assert max(most) == 2

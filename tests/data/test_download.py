@@ -15,6 +15,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server, kind = self.server, self.path.split("/")[1]
         server.asked[self.path].append(time.monotonic())
+        if kind.startswith("endless"):
+            return self.never_end(kind)
         status, headers, body = 200, {}, encode(picture(len(self.path)), "PNG")
         if kind == "busy" and len(server.asked[self.path]) == 1:
             status, headers = 429, {"Retry-After": "1"}
@@ -35,6 +37,17 @@ class Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):
             self.wfile.write(body)
 
+    def never_end(self, kind):
+        """Until the client hangs up, or for ten seconds."""
+        status = {"endless-redirect": "302 Found\r\nLocation: /a", "endless-error": "503 Busy"}
+        opening = f"HTTP/1.0 {status[kind]}\r\n\r\n" if kind in status else "HTTP/1.0 200 OK\r\nX: "
+        with contextlib.suppress(ConnectionError):
+            self.wfile.write(opening.encode())
+            for _ in range(200):
+                self.wfile.write(b"x")
+                time.sleep(0.05)
+            self.server.ended.append(kind)
+
     def log_message(self, *_):
         pass
 
@@ -43,6 +56,7 @@ class Handler(BaseHTTPRequestHandler):
 def server(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.asked, server.waiting, server.most = defaultdict(list), [], 0
+        server.ended = []
         server.url, server.local_file = f"http://127.0.0.1:{server.server_port}", tmp_path / "x.png"
         picture(0).save(server.local_file)
         threading.Thread(target=server.serve_forever).start()
@@ -50,9 +64,11 @@ def server(tmp_path):
         server.shutdown()
 
 
-def fetch(tmp_path, urls):
+def fetch(tmp_path, urls, timeout=2):
     (tmp_path / "cars.csv").write_text("\n".join(urls))
-    return download_lists(tmp_path / "cars.csv", tmp_path / "out", max_bytes=100_000, timeout=2)
+    return download_lists(
+        tmp_path / "cars.csv", tmp_path / "out", max_bytes=100_000, timeout=timeout
+    )
 
 
 def test_keeps_only_images_and_lists_the_rest(tmp_path, server):
@@ -80,6 +96,13 @@ def test_waits_as_told_and_resumes(tmp_path, server):
     assert second - first >= 1
     assert fetch(tmp_path, [f"{server.url}/busy"]).startswith("0 downloaded, 1 already there")
     assert len(server.asked["/busy"]) == 2
+
+
+def test_no_body_or_header_is_read_past_the_limits(tmp_path, server):
+    urls = [f"{server.url}/endless-{kind}" for kind in ("redirect", "error", "header")]
+    assert fetch(tmp_path, urls, timeout=0.5).startswith("1 downloaded") and not server.ended
+    reasons = [row["reason"] for row in read_csv(tmp_path / "out" / "failures.csv")]
+    assert reasons == ["HTTP 503", "timed out"]
 
 
 def test_parallel_but_polite(tmp_path, server):

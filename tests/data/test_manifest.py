@@ -67,7 +67,7 @@ def test_csv_as_spreadsheets_save_it(tmp_path, text):
     ("content", "message"),
     [
         (b"path,kind\na.jpg,x\n", "no label column"),
-        (b"path,label,split\na.jpg,x,holdout\n", "line 2: split 'holdout'"),
+        (b"path,label,split\na.jpg,x,maybe\n", "line 2: split 'maybe'"),
         (b"path,label\na.jpg,cracks, deep\n", "more cells"),
         (b'path,label\na.jpg,"x\nb.jpg,y\n', "quote"),
         ("path,label\na.jpg,é\n".encode("cp1252"), "UTF-8"),

@@ -8,7 +8,6 @@ from helpers import make_folders, picture, save
 
 from imgcls import ImgclsError, storage
 from imgcls.data.audit import audit
-from imgcls.data.cache import clear_cache, list_cache
 from imgcls.data.decode import Preprocessing
 from imgcls.data.manifest import read_manifest
 from imgcls.data.shards import plan_shards
@@ -64,21 +63,24 @@ def test_an_interrupted_write_leaves_nothing(data):
 def test_two_runs_at_once(data):
     shard = plan(data)[1][0]
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda _: shard.write() or shard.read(shard.rows), range(12)))
+        results = list(pool.map(lambda _: (shard.write(), shard.read(shard.rows))[1], range(12)))
     assert all(np.array_equal(results[0], result) for result in results)
 
 
 def test_a_file_that_changes_after_the_audit_is_not_cached(data):
     shard = plan(data)[1][0]
     save(picture(500), Path(shard.paths[0]))
-    with pytest.raises(ImgclsError, match="changed during the run"):
+    with pytest.raises(ImgclsError, match="p.*png: lost during the run: its content changed"):
         shard.write()
 
 
-def test_list_and_clear_leave_other_files_alone(data):
-    plan(data)[1][0].write()
-    cache = data.parent / "cache"
-    (cache / "mine.txt").write_text("keep")
-    assert "shards/16px-rgb" in [entry.name for entry in list_cache(str(cache))]
-    clear_cache(str(cache))
-    assert list(storage.list_files(str(cache))) == ["mine.txt"]
+@pytest.mark.parametrize(
+    "damage", [lambda c: b"", lambda c: c[: len(c) // 2], lambda c: c[:99] + bytes(99) + c[198:]]
+)
+def test_a_damaged_cache_file_is_a_miss(data, damage):
+    photos, shards = plan(data)
+    pixels = [shard.read(shard.rows) for shard in shards]
+    for path in (data.parent / "cache").rglob("*.*"):
+        path.write_bytes(damage(path.read_bytes()))
+    assert plan(data)[0] == photos
+    assert all(map(np.array_equal, pixels, (shard.read(shard.rows) for shard in shards)))

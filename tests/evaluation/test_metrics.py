@@ -15,7 +15,9 @@ from imgcls.evaluation import calibration, metrics
 def test_scores_match_scikit_learn(classes, count, seed):
     random = np.random.default_rng(seed)
     labels, p = random.integers(classes, size=count), random.dirichlet(np.ones(classes), count)
-    macro = reference.precision_recall_fscore_support(labels, p.argmax(1), average="macro")
+    macro = reference.precision_recall_fscore_support(
+        labels, p.argmax(1), average="macro", labels=np.unique(labels)
+    )
     assert metrics.scores(labels, p) == pytest.approx(
         {
             "loss": reference.log_loss(labels, p, labels=range(classes)),
@@ -27,20 +29,6 @@ def test_scores_match_scikit_learn(classes, count, seed):
     assert np.array_equal(metrics.confusion_matrix(labels, p.argmax(1), classes), matrix)
     weights = compute_class_weight("balanced", classes=np.unique(labels), y=labels)
     assert metrics.balanced_weights(labels, classes)[np.unique(labels)] == pytest.approx(weights)
-
-
-def test_intervals_resample_groups():
-    labels, groups = np.arange(1000) % 2, np.arange(1000) // 50
-    p = np.eye(2)[np.where(groups < 4, 1 - labels, labels)]  # four whole groups of twenty are wrong
-    for units, independent in ((np.arange(1000), 1000), (groups, 20)):
-        low, high = metrics.scores_with_intervals(labels, p, units)["accuracy_interval"]
-        assert high - low == pytest.approx(2 * 1.96 * np.sqrt(0.16 / independent), rel=0.15)
-
-
-def test_a_faultless_test_is_not_certainty():
-    labels = np.arange(20) % 2
-    interval = metrics.scores_with_intervals(labels, np.eye(2)[labels], np.arange(20))
-    assert interval["accuracy_interval"] == pytest.approx([beta.ppf(0.025, 20, 1), 1])
 
 
 def test_temperature_is_recovered():

@@ -22,7 +22,7 @@ CASES["attention"] = Architecture(size=32, backbone=Backbone("test_vit", "mean_m
 @pytest.mark.parametrize("name", CASES)
 def test_one_file_gives_the_probabilities_of_predict(name, tmp_path, monkeypatch):
     model = untrained_model(CASES[name], AWKWARD_CLASSES, temperature=0.3)
-    export.export_onnx(model, tmp_path / "m.onnx")
+    export.export_onnx(model, f"{tmp_path}/m.onnx")
     assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == AWKWARD_CLASSES
@@ -38,10 +38,10 @@ def test_a_file_that_disagrees_is_not_kept(tmp_path, monkeypatch):
     run = onnxruntime.InferenceSession.run
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *a: [run(*a)[0] + 0.01])
     with pytest.raises(ImgclsError, match="differs"):
-        export.export_onnx(untrained_model(), tmp_path / "m.onnx")
+        export.export_onnx(untrained_model(), f"{tmp_path}/m.onnx")
     assert not list(tmp_path.iterdir())
 
 
 def test_estimators_are_refused(tmp_path):
     with pytest.raises(ImgclsError, match="scikit-learn"):
-        export.export_onnx(untrained_model(estimator={"family": "knn"}), tmp_path / "m.onnx")
+        export.export_onnx(untrained_model(estimator={"family": "knn"}), f"{tmp_path}/m.onnx")

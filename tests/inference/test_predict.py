@@ -1,3 +1,4 @@
+import io
 from dataclasses import replace
 
 import numpy as np
@@ -30,6 +31,8 @@ def test_every_kind_of_input_gives_the_same_answer(tmp_path):
     image, classifier = picture(1), Classifier(untrained_model())
     path, array = save(image, tmp_path / "a.png"), np.asarray(image)
     sources = [path, str(path), tmp_path, image, array, array[None], array / 255, iter([image])]
+    image.save(just_written := io.BytesIO(), "PNG")
+    sources += [path.read_bytes(), [bytearray(path.read_bytes())], just_written, path.open("rb")]
     answers = [classifier.predict(source)[0].probabilities for source in sources]
     assert all(answer == answers[0] for answer in answers)
     with pytest.raises(ImgclsError, match="height × width"):
@@ -119,6 +122,31 @@ def test_an_overlay_shows_the_class_that_the_photo_is_flagged_for():
     plain, marked = Classifier(model).predict([photo.crop((8, 0, 16, 8)), photo], explain=True)
     assert (plain.review, marked.label, marked.review) == ([], "clean", ["possible red"])
     assert ImageChops.difference(marked.overlay, photo).getbbox() == (3, 12, 4, 13)
+
+
+@pytest.mark.parametrize(
+    ("red", "recall", "review"),
+    [
+        (128, None, []),
+        (137, None, ["unsure"]),
+        (150, None, ["possible red"]),
+        (134, 0.05, ["possible red"]),
+    ],
+)
+def test_what_flags_one_tile_flags_its_photo(red, recall, review):
+    model = red_detector(recall=recall and {"class": "red", "threshold": recall})
+    wall = Image.new("RGB", (1200, 960), "grey")
+    wall.paste((red, 128, 128), (492, 492, 516, 516))
+    (found,) = Classifier(model).predict(wall, tile=True)
+    assert (found.label, found.review) == ("clean", review)
+
+
+def test_a_tiled_photo_can_be_unfamiliar():
+    model = red_detector(unfamiliar_distance=0.05)
+    model.familiar = np.zeros((1, 1), np.float32)
+    walls = [Image.new("RGB", (200, 200), colour) for colour in ("grey", "red")]
+    usual, odd = Classifier(model).predict(walls, tile=True)
+    assert (usual.review, odd.review) == ([], ["possible red", "unfamiliar"])
 
 
 def test_tiling_finds_the_place(tmp_path):

@@ -9,6 +9,7 @@ import torch
 from helpers import CPU, learnable_pixels, make_task, setting, untrained_model
 
 import imgcls
+from imgcls.data.cache import write_cached
 from imgcls.models.architecture import FLATTEN, Architecture, Backbone
 from imgcls.models.catalog import ARCHITECTURES
 from imgcls.models.estimators import Projection, fit_estimator, score_grid
@@ -46,7 +47,7 @@ def test_network_fits_saves_and_reloads(name, tmp_path):
     architecture, pretrained = replace(NETWORKS[name], size=min(NETWORKS[name].size, 64)), None
     if architecture.backbone:
         pretrained = str(tmp_path / "backbone")
-        safetensors.torch.save_file(cpu_state(Net(architecture, 0).trunk.body), pretrained)
+        write_cached(pretrained, safetensors.torch.save(cpu_state(Net(architecture, 0).trunk.body)))
     chosen = setting(lr=1e-3, epochs=5, depth=0.25, dropout=0.1)
     network = Network(name=name, architecture=architecture, reference=chosen)
     task, batches = make_task(network, tmp_path, pretrained=pretrained)

@@ -10,7 +10,7 @@ import skops.io
 from helpers import saved_model, untrained_model
 
 import imgcls
-from imgcls import ImgclsError
+from imgcls import ImgclsError, storage
 from imgcls.models.architecture import Architecture, Backbone
 from imgcls.models.backbones import fetch_weights
 from imgcls.models.network import Net
@@ -30,7 +30,7 @@ def edit_card(folder, **fields):
         (lambda f: (f / "weights.safetensors").unlink(), "damaged.*missing"),
         (lambda f: (f / "model.json").write_text("{"), "damaged"),
         (lambda f: edit_card(f, classes=["a", "b", "c"]), "damaged"),
-        (lambda f: edit_card(f, format=2), "newer"),
+        (lambda f: edit_card(f, format=3), "newer"),
         (lambda f: (f / "model.json").unlink(), "not a saved model"),
     ],
 )
@@ -38,6 +38,33 @@ def test_damage_is_named(tmp_path, damage, message):
     damage(saved_model(tmp_path))
     with pytest.raises(ImgclsError, match=message):
         imgcls.load(tmp_path)
+
+
+@pytest.mark.parametrize("place", ["disk", "s3"])
+@pytest.mark.parametrize("steps", range(3))
+def test_a_model_that_is_being_replaced_always_loads(tmp_path, monkeypatch, request, place, steps):
+    folder = (
+        str(tmp_path) if place == "disk" else f"{request.getfixturevalue('s3_bucket')}/m{steps}"
+    )
+    save_model(untrained_model(classes="ab"), folder)
+    allowed = iter(range(steps))
+
+    def cut_off(action):
+        def guarded(source, *arguments):
+            is_a_step = ".partial" not in source
+            if is_a_step and next(allowed, None) is None:
+                raise KeyboardInterrupt
+            action(source, *arguments)
+
+        return guarded
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        for name in ("write_bytes", "move"):
+            patch.setattr(storage, name, cut_off(getattr(storage, name)))
+        save_model(untrained_model(classes="xyz"), folder)
+    assert imgcls.load(folder).classes == list("xyz" if steps == 2 else "ab")
+    save_model(untrained_model(classes="ab"), folder)
+    assert storage.list_names(folder) == ["model.json", "weights.safetensors"]
 
 
 def test_a_model_cannot_name_outside_code(tmp_path):

@@ -12,16 +12,20 @@ import pytest
 import safetensors.torch
 import timm
 from helpers import TINY, make_folders, picture, read_csv, save, setting
+from PIL import Image
 
 import imgcls
 from imgcls import ImgclsError, storage
+from imgcls.data.cache import clear_cache
 from imgcls.inference.evaluate import evaluate
+from imgcls.inference.provenance import pull
 from imgcls.models.architecture import FLATTEN, Architecture, dense
 from imgcls.options import Options
-from imgcls.run import open_run, pull
+from imgcls.run import open_run
 from imgcls.runtime import pipelines
 from imgcls.runtime.prediction import predict_on_cluster
 from imgcls.search.driver import run_study
+from imgcls.search.leaderboard import Leaderboard
 from imgcls.study import Augmentation, Estimator, Network, Range, Study
 
 pytestmark = [pytest.mark.ray, pytest.mark.usefixtures("ray_session")]
@@ -43,6 +47,10 @@ NETWORK = Network(
 def search(data, *candidates, **options):
     study = Study(name="test", candidates=candidates, pretrained=False)
     return run_study(study, data, Options(**{"budget": "none"} | options), time.time())
+
+
+def tune(data, **options):
+    return run_study(Study(name="tune"), data, Options(**options), time.time())
 
 
 def entries(run):
@@ -114,7 +122,7 @@ def test_general_study_and_its_cache(tmp_path, monkeypatch):
     with monkeypatch.context() as short_of_time:
         short_of_time.setattr("imgcls.search.finetune.GOOD_EPOCHS", math.inf)
         short_of_time.setattr("imgcls.search.heads.QUICK_SIZE", 0)
-        first = imgcls.tune(data, budget="none", **options)
+        first = tune(data, budget="none", **options)
     assert list(cache.rglob("*.tokens"))
     assert {name: e["status"] for name, e in entries(first).items()} == dict.fromkeys(
         ("test_vit-probe", "knn", "test_vit-finetune"), "complete"
@@ -124,11 +132,11 @@ def test_general_study_and_its_cache(tmp_path, monkeypatch):
         "path,label\n" + "".join(f"{r['path']},{r['label']}\n" for r in held_out)
     )
     for name, entry in entries(first).items():
-        again = evaluate(imgcls.load(first.model(name)), str(tmp_path / "test.csv"))
+        again = evaluate(first.model(name), str(tmp_path / "test.csv"))
         assert again["loss"] == pytest.approx(entry["test"]["loss"], abs=5e-3)
 
     written = {path: path.stat().st_mtime_ns for path in cache.rglob("*.*")}
-    second = imgcls.tune(data, budget="none", **options)
+    second = tune(data, budget="none", **options)
     depths = [entries(run)["test_vit-finetune"]["params"]["depth"] for run in (first, second)]
     assert depths == [0.25, 1]
     through_tune, in_the_driver = (entries(run)["test_vit-probe"] for run in (first, second))
@@ -143,9 +151,9 @@ def test_after_a_sample_only_the_other_photos_are_embedded(tmp_path, monkeypatch
     safetensors.torch.save_file(timm.create_model("test_vit").state_dict(), weights)
     embedded, distribute = [], pipelines.distribute
 
-    def counting(function, orders, name, *gpus):
+    def counting(function, orders, name, *gpus, **more):
         embedded.extend(row for order in orders if "embed" in name for row in order.rows)
-        return distribute(function, orders, name, *gpus)
+        return distribute(function, orders, name, *gpus, **more)
 
     monkeypatch.setattr(pipelines, "distribute", counting)
     data = make_folders(tmp_path / "data", count=100)
@@ -153,10 +161,91 @@ def test_after_a_sample_only_the_other_photos_are_embedded(tmp_path, monkeypatch
     with monkeypatch.context() as short_of_time:
         short_of_time.setattr("imgcls.search.embeddings.NEGLIGIBLE_SECONDS", 0)
         short_of_time.setattr("imgcls.search.embeddings.AFTER_EMBEDDING_SECONDS", 3600)
-        assert "trained on" in entries(imgcls.tune(data, **options))["test_vit-probe"]["note"]
-    whole = entries(imgcls.tune(data, **options))["test_vit-probe"]
+        assert "trained on" in entries(tune(data, **options))["test_vit-probe"]["note"]
+    whole = entries(tune(data, **options))["test_vit-probe"]
     assert whole["status"] == "complete" and whole["test"]["accuracy"] > 0.9
     assert sorted(embedded) == list(range(200))
+
+
+def after_each_candidate(monkeypatch, action):
+    add = Leaderboard.add
+    monkeypatch.setattr(Leaderboard, "add", lambda board, entry: (add(board, entry), action(board)))
+
+
+def test_photos_that_go_or_change_in_mid_run_are_skipped_and_named(tmp_path, monkeypatch, capsys):
+    lost = []
+
+    def tidy_up(board):
+        if not lost:
+            lost.extend(
+                board.split.photos[board.split.rows(s)[0]].path for s in ("train", "val", "test")
+            )
+            (
+                Path(lost[0]).unlink(),
+                Path(lost[1]).write_bytes(b""),
+                save(picture(900), Path(lost[2])),
+            )
+
+    after_each_candidate(monkeypatch, tidy_up)
+    larger = replace(NETWORK, architecture=replace(TINY, size=20), search={})
+    run = search(make_folders(tmp_path, count=20, first=300), SVM, larger)
+    assert [entry["status"] for entry in entries(run).values()] == ["complete"] * 2
+    said, split = capsys.readouterr().out, read_csv(f"{run.path}/split.csv")
+    assert all(f"Skipped {path}: lost during the run" in said for path in lost)
+    assert len(split) == 37 and {file["path"] for file in run.origin["audit"]["skipped"]} == set(
+        lost
+    )
+    for name, entry in entries(run).items():
+        again = evaluate(run.model(name), f"{run.path}/split.csv")
+        assert again["loss"] == pytest.approx(entry["test"]["loss"], abs=1e-4)
+
+
+def test_a_run_survives_its_cache_being_cleared_and_damaged(tmp_path, monkeypatch):
+    monkeypatch.setenv("IMGCLS_CACHE", str(cache := tmp_path / "cache"))
+    monkeypatch.setattr("imgcls.search.finetune.GOOD_EPOCHS", math.inf)
+    safetensors.torch.save_file(
+        timm.create_model("test_vit").state_dict(), tmp_path / "w.safetensors"
+    )
+    distribute = pipelines.distribute
+
+    def clearing_first(function, orders, name, *gpus, **more):
+        if name.startswith("embed") and orders:
+            clear_cache(str(cache))
+        return distribute(function, orders, name, *gpus, **more)
+
+    def truncate(board):
+        for path in filter(Path.is_file, cache.rglob("*")):
+            path.write_bytes(path.read_bytes()[:50])
+
+    monkeypatch.setattr(pipelines, "distribute", clearing_first)
+    after_each_candidate(monkeypatch, truncate)
+    options = {"image_size": 32, "epochs": 1, "trials": 1, "budget": "none"}
+    run = tune(
+        make_folders(tmp_path / "data"), models=f"test_vit={tmp_path}/w.safetensors", **options
+    )
+    assert [entry["status"] for entry in entries(run).values()] == ["complete"] * 2
+
+
+def test_an_error_in_a_worker_shows_its_cause():
+    def divide(number):
+        return 1 / number
+
+    with pytest.raises(ImgclsError, match="sums: ZeroDivisionError: division by zero"):
+        list(pipelines.distribute(divide, [1, 0], "sums"))
+
+
+def test_temperatures_are_learnt_and_predicted_on_one_scale(tmp_path):
+    def thermal(seed, kelvin):
+        return np.asarray(picture(seed).convert("L"), np.float32) / 100 + kelvin
+
+    for seed in range(30):
+        label, kelvin = ("cool", 290) if seed % 2 else ("warm", 296)
+        save(Image.fromarray(thermal(seed, kelvin)), tmp_path / label / f"t{seed}.tif")
+    run = search(tmp_path, SVM)
+    assert entries(run)["svm"]["test"]["accuracy"] == 1
+    new = save(Image.fromarray(thermal(99, 296)), tmp_path / "new.tif")
+    found = imgcls.load(run).predict([new, thermal(99, 296), thermal(99, 290)])
+    assert [p.label for p in found] == ["warm", "warm", "cool"]
 
 
 def test_everything_on_s3(tmp_path, s3_bucket):

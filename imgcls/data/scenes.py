@@ -1,9 +1,10 @@
-"""Finding resized and re-saved copies without comparing all pairs.
+"""Finding the files that show one scene (copies, or a still camera's frames) without all pairs.
 
 Plain surfaces share their overall shading, so the usual perceptual hashes merge distinct tiles.
 Here a thumbnail's fine detail is hashed to find likely pairs, and each pair is then verified.
 """
 
+import hashlib
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -11,6 +12,8 @@ from PIL import Image
 
 SIDE = 32
 FINGERPRINT_BYTES = SIDE * SIDE + 3
+DETAILS = (SIDE - 2) ** 2
+SIGNATURE_BYTES = 32
 HASH_TABLES = 40
 NEIGHBOURS = 3
 MIN_DETAIL = 0.4  # grey levels; below this a thumbnail holds only rounding noise
@@ -25,8 +28,8 @@ def fingerprint(image: Image.Image) -> bytes:
     return small.convert("L").tobytes() + small.reduce(SIDE).tobytes()
 
 
-def find_copies(digests: Sequence[str], fingerprints: Sequence[bytes]) -> list[list[int]]:
-    """Positions of the files that show one picture, for each picture that has several."""
+def find_scenes(digests: Sequence[str], fingerprints: Sequence[bytes]) -> list[list[int]]:
+    """Positions of the files whose thumbnails match, for each scene that has several."""
     first: dict[str, int] = {}
     pairs = [(first.setdefault(digest, i), i) for i, digest in enumerate(digests)]
     distinct = [first[digest] for digest in sorted(first)]
@@ -54,12 +57,25 @@ def connected(count: int, pairs: Iterable[tuple[int, int]]) -> list[list[int]]:
     return list(components.values())
 
 
+def signatures(fingerprints: Sequence[bytes]) -> np.ndarray:
+    """Bits that a re-saved copy mostly shares, too few to show the picture. Zeros if it is flat.
+
+    Saved models hold these, so they must not change between releases.
+    """
+    prints = np.frombuffer(b"".join(fingerprints), np.uint8).reshape(-1, FINGERPRINT_BYTES)
+    seed = np.frombuffer(hashlib.shake_128(b"imgcls").digest(DETAILS * SIGNATURE_BYTES), np.uint8)
+    planes = np.unpackbits(seed).reshape(DETAILS, -1).astype(np.float32) - 0.5
+    details = (_detail(prints[i : i + CHUNK]) for i in range(0, len(prints), CHUNK))
+    bits = [(d @ planes > 0) & (d.std(axis=1, keepdims=True) >= MIN_DETAIL) for d in details]
+    return np.packbits(np.concatenate(bits), axis=1)
+
+
 def _near_pairs(prints: np.ndarray) -> list[tuple[int, int]]:
     if len(prints) < 2:
         return []
     # More bits for more images keep the chance collisions for each image constant.
     bits = max(12, int(np.log2(len(prints))) + 4)
-    planes = np.random.default_rng(0).standard_normal(((SIDE - 2) ** 2, HASH_TABLES * bits))
+    planes = np.random.default_rng(0).standard_normal((DETAILS, HASH_TABLES * bits))
     planes = planes.astype(np.float32)
     signs = [_detail(prints[i : i + CHUNK]) @ planes > 0 for i in range(0, len(prints), CHUNK)]
     keys = np.concatenate(
@@ -73,7 +89,7 @@ def _near_pairs(prints: np.ndarray) -> list[tuple[int, int]]:
             found.append(pair[table[pair[:, 0]] == table[pair[:, 1]]])
     likely = np.unique(np.concatenate(found), axis=0)
     chunks = (likely[i : i + CHUNK] for i in range(0, len(likely), CHUNK))
-    return [(a, b) for c in chunks for a, b in c[_same_picture(prints[c[:, 0]], prints[c[:, 1]])]]
+    return [(a, b) for c in chunks for a, b in c[_same_scene(prints[c[:, 0]], prints[c[:, 1]])]]
 
 
 def _detail(prints: np.ndarray) -> np.ndarray:
@@ -83,7 +99,7 @@ def _detail(prints: np.ndarray) -> np.ndarray:
     return (grey[:, 1:-1, 1:-1] - around / 4).reshape(len(prints), -1)
 
 
-def _same_picture(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def _same_scene(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     detail_a, detail_b = _detail(a), _detail(b)
     strength_a, strength_b = (np.sqrt((d**2).mean(axis=1)) for d in (detail_a, detail_b))
     strength = np.minimum(strength_a, strength_b)
@@ -93,6 +109,5 @@ def _same_picture(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         (strength >= MIN_DETAIL)
         & (agreement >= MIN_CORRELATION * strength_a * strength_b)
         & (difference[:, -3:].max(axis=1) <= MAX_COLOUR_SHIFT)
-        # A fixed camera's frames may differ in one small place only, and that is the defect.
         & (difference.max(axis=1) <= 4 + 0.6 * strength)
     )

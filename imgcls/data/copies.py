@@ -1,0 +1,71 @@
+"""Telling copies of one picture from other frames of its scene, which a thumbnail cannot."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageFilter
+
+CAMERA_FRAMES = 5  # the fewest that show a camera
+COMPARED_SIDE = 1536
+MAX_MEAN_DIFFERENCE = 5
+# Compression and resizing move a pixel by a few grey levels, and more beside an edge.
+TOLERANCE, TOLERANCE_OF_EDGES, TOLERANCE_OF_NOISE = 4, 0.3, 2.5
+
+
+class Frame(NamedTuple):
+    digest: str
+    fingerprint: bytes
+    making: Hashable
+    """Its size, format and quality."""
+
+
+def sort_into_pictures(
+    frames: Sequence[Frame], differ: Callable[[int, int], bool]
+) -> list[list[int]]:
+    """Positions in `frames`, which all look alike, for each picture among them."""
+    files = defaultdict(list)
+    for position, frame in enumerate(frames):
+        files[frame.digest].append(position)
+    # Re-saving makes a few copies, each in its own way. A camera makes many frames in one way,
+    # and there sensor noise cannot be told from compression.
+    makings = Counter(frames[positions[0]].making for positions in files.values())
+    is_camera = max(makings.values()) >= CAMERA_FRAMES
+    pictures: dict[bytes, list[list[int]]] = defaultdict(list)
+    for digest in sorted(files):
+        first = files[digest][0]
+        others = pictures[frames[first].fingerprint if is_camera else b""]
+        if same := next((other for other in others if not differ(other[0], first)), None):
+            same += files[digest]
+        else:
+            others.append(files[digest])
+    return [sorted(picture) for alike in pictures.values() for picture in alike]
+
+
+def differ_in_a_spot(a: Image.Image, b: Image.Image) -> bool:
+    """Whether some small place differs by more than saving or resizing would explain."""
+    width, height = min(a.size, b.size)
+    shrink = max(1, max(width, height) / COMPARED_SIDE)
+    size = max(1, round(width / shrink)), max(1, round(height / shrink))
+    first, second = (_smoothed(image, size) for image in (a, b))
+    difference = np.abs(first - second)
+    if difference.max() <= TOLERANCE or min(size) < 8:
+        return False
+    edges = np.minimum(_edges(first), _edges(second))
+    excess = difference / (1 + edges * np.float32(TOLERANCE_OF_EDGES / TOLERANCE))
+    noise = np.quantile(excess[::2, ::2], 0.98)
+    limit = TOLERANCE + TOLERANCE_OF_NOISE * noise
+    return bool(difference.mean() > MAX_MEAN_DIFFERENCE or excess.max() > limit)
+
+
+def _smoothed(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
+    grey = image.convert("L").resize(size, Image.Resampling.BICUBIC)
+    return np.asarray(grey.filter(ImageFilter.BoxBlur(1)), np.int16)
+
+
+def _edges(grey: np.ndarray) -> np.ndarray:
+    """The step in brightness across each pixel."""
+    padded = np.pad(grey, 2, mode="edge")
+    across = np.abs(padded[2:-2, 4:] - padded[2:-2, :-4])
+    return np.maximum(across, np.abs(padded[4:, 2:-2] - padded[:-4, 2:-2]))

@@ -1,0 +1,96 @@
+"""Runs that released code saved open whole.
+
+`format-1.tar.xz` holds what commit 569b6f6 made of 36 generated photos, some of 12 bits or floats:
+a run of a tiny CNN, KNN, SVM and forest without its figures and logs, and each one's predictions.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from helpers import ROOT, in_process, make_folders, read_csv, run
+
+import imgcls
+
+RELEASES = {"run 1, model 1": "569b6f6"}
+
+
+@pytest.fixture
+def stored(tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    split = tmp_path / "run" / "split.csv"
+    split.write_text(split.read_text().replace("/data/", f"{tmp_path}/"))
+    monkeypatch.chdir(tmp_path)
+    return json.loads(Path("run/summary.json").read_text())
+
+
+@pytest.mark.parametrize("name", ["cnn", "knn", "svm", "forest"])
+def test_a_stored_model_gives_its_labels_and_scores(stored, name):
+    in_process("pull", "run", "model", "--model", name)
+    then = read_csv(f"predicted/{name}.csv")
+    for model in (f"run/models/{name}", "model"):
+        in_process("predict", model, "photos", "--out", f"predicted/{name}.csv")
+        for now, before in zip(read_csv(f"predicted/{name}.csv"), then, strict=True):
+            assert float(now["confidence"]) == pytest.approx(float(before["confidence"]), abs=1e-4)
+            assert [now[c] for c in ("path", "label")] == [before[c] for c in ("path", "label")]
+    reported = next(c["test"] for c in stored["candidates"] if c["name"] == name)
+    again = json.loads(in_process("evaluate", "model", "run/split.csv", "--json"))
+    assert all(again[s] == pytest.approx(reported[s], abs=1e-4) for s in ("macro_f1", "loss"))
+
+
+def test_a_stored_run_is_listed_reported_and_exported(stored):
+    assert stored["best"] in in_process("runs", ".")
+    in_process("report", "run")
+    page = Path("run/report.html").read_text()
+    assert all(f"{c['test']['macro_f1']:.3f}" in page for c in stored["candidates"])
+    in_process("export", "run/models/cnn", "--onnx", "m.onnx")
+    card, then = imgcls.load("run/models/cnn").card, read_csv("predicted/cnn.csv")
+    pixels = np.stack([card.architecture.preprocessing.read(r["path"], card.tones) for r in then])
+    (found,) = onnxruntime.InferenceSession("m.onnx").run(None, {"pixels": pixels})
+    assert [card.classes[i] for i in found.argmax(1)] == [r["label"].lstrip("'") for r in then]
+
+
+def test_a_stored_run_knows_its_training_photos_while_they_are_there(stored):
+    training = sum(row["split"] == "train" for row in read_csv("run/split.csv"))
+    in_process("pull", "run", "model")
+    shutil.copytree("photos", "copied")
+    assert json.loads(in_process("evaluate", "run", "copied", "--json"))["trained_on"] == training
+    shutil.rmtree("photos")
+    assert json.loads(in_process("evaluate", "model", "copied", "--json"))["trained_on"] == training
+    assert "no record of the photos" in in_process("evaluate", "run", "copied")
+
+
+@pytest.mark.slow
+@pytest.mark.ray
+@pytest.mark.parametrize("commit", RELEASES.values(), ids=RELEASES)
+def test_a_run_made_afresh_by_a_release_opens_and_resumes(tmp_path, commit):
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip("needs the repository's history")
+    (old := tmp_path / "old").mkdir()
+    subprocess.run(["tar", "x"], input=archive.stdout, cwd=old, check=True)
+    data, folder = make_folders(tmp_path / "data", count=20), tmp_path / "results" / "r"
+    options = ["--data", data, "--results", folder.parent, "--name", "r", "--budget", "none"]
+    options += ["--models", "knn,cnn-1", "--trials", 1, "--epochs", 1]
+    job, released = "jobs/tune_car_bike.py", os.environ | {"PYTHONPATH": str(old)}
+    run(*options, program=[old / job], env=released, cwd=old)  # workers import from there
+    candidates = json.loads((folder / "summary.json").read_text())["candidates"]
+    trials = read_csv(folder / "trials.csv")
+
+    assert "finished" in run("runs", folder.parent).stdout
+    (folder / "report.html").unlink()
+    run("report", folder)
+    for candidate in candidates:
+        assert candidate["name"] in (folder / "report.html").read_text()
+        run("pull", folder, model := tmp_path / candidate["name"], "--model", candidate["name"])
+        again = json.loads(run("evaluate", model, folder / "split.csv", "--json").stdout)
+        assert again["loss"] == pytest.approx(candidate["test"]["loss"], abs=5e-3)
+    run(*options, "--resume", program=[ROOT / job])
+    assert sorted(map(str, read_csv(folder / "trials.csv"))) == sorted(map(str, trials))
