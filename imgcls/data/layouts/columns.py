@@ -215,11 +215,11 @@ def _one_spelling_each(cells: Counter[str], as_given: bool) -> dict[str, str]:
     """`1.0` is `1`, and a typed `Crack.` is `crack`. But `a` and `A` may be two classes."""
     texts = {cell: composed(_unpacked(cell)) for cell in cells}
     known = [text for text in texts.values() if not MISSING.fullmatch(text)]
-    are_numbers = all(NUMBER.fullmatch(label_key(text)) for text in known)
+    are_numbers = len(known) > 1 and all(NUMBER.fullmatch(label_key(text)) for text in known)
     spellings = defaultdict(list)
     for cell, _ in cells.most_common():
         key = label_key(texts[cell])
-        if ERROR_CELL.fullmatch(key) or (are_numbers and known and MISSING.fullmatch(key)):
+        if ERROR_CELL.fullmatch(key) or (are_numbers and MISSING.fullmatch(key)):
             texts[cell] = key = ""
         elif len(key) > 2 and not as_given:
             key = unicodedata.normalize("NFKC", key).casefold().removesuffix(".")
