@@ -15,6 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+LARGEST_KEPT_BLOCK = 31 * 2**20
 ITEMS_PER_TASK = 8
 
 
@@ -63,6 +64,11 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+
+
+def reuse_freed_blocks() -> None:
+    """Most of that gain with no setting changed: glibc keeps blocks of a size it has seen freed."""
+    bytes(LARGEST_KEPT_BLOCK)
 
 
 def release_freed_memory() -> None:

@@ -20,11 +20,11 @@ from imgcls.data.formats import (
 )
 from imgcls.data.salvage import salvaged
 from imgcls.data.tones import Levels, Tones, in_srgb, measure
-from imgcls.hardware import MemoryGate
+from imgcls.hardware import MemoryGate, release_freed_memory
 
 BYTES_PER_PIXEL = 8  # Pillow's four, and one copy
 BYTES_PER_DEEP_SAMPLE = 12
-LARGE_PIXELS = 16_000_000
+LARGE_PIXELS, HUGE_PIXELS = 16_000_000, 50_000_000
 TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -99,7 +99,10 @@ def decode(content: bytes, needed: int | None = None, tones: Tones = OWN_TONES) 
     if not content:
         raise UnreadableImageError("empty file")
     try:
-        return _decode(content, needed, tones)
+        decoded = _decode(content, needed, tones)
+        if decoded.width * decoded.height > HUGE_PIXELS:
+            release_freed_memory()  # or each thread's heap would keep its largest photo
+        return decoded
     except (UnreadableImageError, MemoryError):
         raise
     except UnidentifiedImageError:

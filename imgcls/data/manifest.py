@@ -21,6 +21,7 @@ from imgcls.terminal import counted, some
 
 MOST_LABEL_FILES = 200
 NOT_LABELS = re.compile(r"(?i)submission|^readme|^licen[cs]e")
+TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".ods", ".parquet", ".mat")
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".7z", ".rar")
 
 
@@ -69,8 +70,7 @@ def _read_folder(
 ) -> Manifest:
     listing = list_folder(root, skip)
     if not listing.images:
-        packed = next((path for path in listing.others if path.lower().endswith(ARCHIVES)), None)
-        raise ImgclsError(f"{root} holds no images" + f": unpack {packed}" * bool(packed) + ".")
+        raise ImgclsError(f"{root} holds no images.{_hint(listing)}")
     masks = find_masks(root, listing.images)
     images = [path for path in listing.images if path not in masks]
     place, column = (labels, None) if labels in PLACES else (None, labels)
@@ -89,7 +89,7 @@ def _read_folder(
     manifest = Manifest(root, notes=_notes_on_columns(files))
     if not any(file.has_labels for file in files):
         if problem:
-            raise problem
+            raise ImgclsError(f"{problem}{_hint(listing)}")
         firm = folders
     manifest.entries = _combined(root, firm, files)
     told = [f"{_short(root, file.location)} ({file.description})" for file in files]
@@ -107,6 +107,14 @@ def _read_folder(
             f"Not used: {counted(len(hidden), 'hidden image')} ({some(hidden, 3)})."
         )
     return manifest
+
+
+def _hint(listing: Listing) -> str:
+    if packed := [path for path in listing.others if path.lower().endswith(ARCHIVES)]:
+        return f" Archives are not read: unpack {some(packed, 3)}."
+    if tables := [path for path in listing.others if path.lower().endswith(TABLES)]:
+        return f" If the labels are in {some(tables, 3)}, pass that as DATA, saved as CSV."
+    return ""
 
 
 def _absolute(root: str, folders: FolderReading) -> FolderReading:

@@ -11,7 +11,7 @@ from PIL import Image
 
 from imgcls.data.formats import UnreadableImageError
 from imgcls.errors import ImgclsError
-from imgcls.hardware import map_in_threads
+from imgcls.hardware import map_in_threads, reuse_freed_blocks
 from imgcls.inference.inputs import Source, expand, open_source
 from imgcls.inference.tiles import OnTiles, TileScores, background_class, score_tiles
 from imgcls.models.folding import fold_norms
@@ -88,6 +88,7 @@ class Classifier:
             raise ImgclsError(
                 f"{self.card.name} has no feature map to explain: choose another model."
             )
+        reuse_freed_blocks()
         self.model.net.to(best_device())
         if tile:
             index = background_class(self.card, background)

@@ -76,6 +76,7 @@ def test_a_run_made_afresh_by_a_release_opens_and_resumes(tmp_path, commit):
         pytest.skip("needs the repository's history")
     (old := tmp_path / "old").mkdir()
     subprocess.run(["tar", "x"], input=archive.stdout, cwd=old, check=True)
+    (old / "pi_heif.py").write_text("from pillow_heif import *")  # no longer installed
     data, folder = make_folders(tmp_path / "data", count=20), tmp_path / "results" / "r"
     options = ["--data", data, "--results", folder.parent, "--name", "r", "--budget", "none"]
     options += ["--models", "knn,cnn-1", "--trials", 1, "--epochs", 1]
