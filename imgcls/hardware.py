@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 LARGEST_KEPT_BLOCK = 31 * 2**20
+MOST_THREADS = 16
 ITEMS_PER_TASK = 8
 
 
@@ -27,7 +28,7 @@ def cores() -> int:
 
 def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """An ordered map that runs only a little ahead of its reader, so memory stays flat."""
-    threads, remaining = min(cores(), 16), iter(items)
+    threads, remaining = min(cores(), MOST_THREADS), iter(items)
     pending: deque[Future[list[Result]]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         while chunk := list(itertools.islice(remaining, ITEMS_PER_TASK)):
@@ -44,8 +45,12 @@ class MemoryGate:
     def __init__(self, limit: int) -> None:
         self._limit, self._used, self._changed = limit, 0, threading.Condition()
 
+    def holding(self, size: int) -> contextlib.AbstractContextManager[None]:
+        is_negligible = size * MOST_THREADS * 16 < self._limit
+        return contextlib.nullcontext() if is_negligible else self._counted(size)
+
     @contextlib.contextmanager
-    def holding(self, size: int) -> Iterator[None]:
+    def _counted(self, size: int) -> Iterator[None]:
         with self._changed:
             while self._used and self._used + size > self._limit:
                 self._changed.wait()

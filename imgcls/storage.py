@@ -59,6 +59,15 @@ def open_file(location: str) -> IO[bytes]:
     return open(location, "rb")
 
 
+def open_with_size(location: str) -> tuple[IO[bytes], int]:
+    """For reading it whole. Unbuffered, since threads queue up at each system call."""
+    if is_remote(location):
+        remote: Any = open_file(location)
+        return remote, remote.size()
+    file = open(location, "rb", buffering=0)  # noqa: SIM115
+    return file, os.fstat(file.fileno()).st_size
+
+
 def read_bytes(location: str) -> bytes:
     with open_file(location) as file:
         return file.read()

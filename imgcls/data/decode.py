@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -79,14 +78,14 @@ def reading_image_file(location: str) -> Iterator[bytes]:
         kind = location.rpartition(".")[2].upper()
         raise UnreadableImageError(f"{kind} files are not read: convert it to JPEG, PNG or TIFF")
     try:
-        file = storage.open_file(location)
+        file, size = storage.open_with_size(location)
     except (FileNotFoundError, NotADirectoryError, ValueError):
         raise UnreadableImageError("file not found") from None
     except (PermissionError, IsADirectoryError) as error:
         raise UnreadableImageError(f"cannot be read: {error.strerror}") from None
-    with file, _files.holding(file.seek(0, os.SEEK_END)):
-        file.seek(0)
-        yield file.read()
+    with file, _files.holding(size):
+        content = file.read(size)
+        yield content if len(content) == size else content + file.read()
 
 
 def read_photo(location: str, needed: int | None = None, tones: Tones = OWN_TONES) -> Decoded:

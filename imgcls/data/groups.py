@@ -81,6 +81,8 @@ def numbered(units: Sequence[Sequence[int]]) -> np.ndarray:
 
 def _fixed_cameras(photos: Sequence[Photo]) -> set[str]:
     """Scenes that hold so much of a class that it could not be split if they were kept whole."""
+    if not any(photo.scene for photo in photos):
+        return set()
     pictures = {(photo.picture, photo.label, photo.scene) for photo in photos}
     in_class = Counter(label for _, label, _ in pictures)
     in_scene = Counter(scene for _, _, scene in pictures)

@@ -18,6 +18,7 @@ HASH_TABLES = 40
 NEIGHBOURS = 3
 MIN_DETAIL = 0.4  # grey levels; below this a thumbnail holds only rounding noise
 MIN_CORRELATION = 0.8
+MOST_DIFFERENT = 0.3  # of the hashed bits; at that correlation a fifth differ
 MAX_COLOUR_SHIFT = 4
 CHUNK = 2048
 
@@ -78,16 +79,21 @@ def _near_pairs(prints: np.ndarray) -> list[tuple[int, int]]:
     planes = np.random.default_rng(0).standard_normal((DETAILS, HASH_TABLES * bits))
     planes = planes.astype(np.float32)
     signs = [_detail(prints[i : i + CHUNK]) @ planes > 0 for i in range(0, len(prints), CHUNK)]
-    keys = np.concatenate(
-        [s.reshape(-1, HASH_TABLES, bits) @ (1 << np.arange(bits)) for s in signs]
+    powers = np.exp2(np.arange(bits))
+    keys = np.concatenate([s.reshape(-1, HASH_TABLES, bits) @ powers for s in signs]).astype(
+        np.uint32
     )
     found = []
     for table in keys.T:
         order = np.argsort(table, kind="stable")
+        ordered = table[order]
         for gap in range(1, NEIGHBOURS + 1):
-            pair = np.stack([order[:-gap], order[gap:]], axis=1)
-            found.append(pair[table[pair[:, 0]] == table[pair[:, 1]]])
-    likely = np.unique(np.concatenate(found), axis=0)
+            at = np.flatnonzero(ordered[:-gap] == ordered[gap:])
+            a, b = order[at], order[at + gap]
+            # Most pairs meet in one table by chance, which their other keys show cheaply.
+            different = np.bitwise_count(keys[a] ^ keys[b]).sum(axis=1)
+            found.append((a * len(prints) + b)[different <= MOST_DIFFERENT * HASH_TABLES * bits])
+    likely = np.stack(np.divmod(np.unique(np.concatenate(found)), len(prints)), axis=1)
     chunks = (likely[i : i + CHUNK] for i in range(0, len(likely), CHUNK))
     return [(a, b) for c in chunks for a, b in c[_same_scene(prints[c[:, 0]], prints[c[:, 1]])]]
 

@@ -51,11 +51,14 @@ def find_masks(root: str, images: Sequence[str]) -> set[str]:
     masks = set()
     for (is_named_so, _), pairs in ways.items():
         sample = pairs[:: max(1, len(pairs) // SAMPLE)][:SAMPLE]
-        votes = sum(
-            _is_flat(f"{root}/{mask}") and (is_named_so or not _is_flat(f"{root}/{photo}"))
-            for mask, photo in sample
-        )
-        if 2 * votes > len(sample):
+        lead = 0
+        for done, (mask, photo) in enumerate(sample):
+            if abs(lead) <= len(sample) - done:  # or else the rest cannot change the outcome
+                is_mask = _is_flat(f"{root}/{mask}") and (
+                    is_named_so or not _is_flat(f"{root}/{photo}")
+                )
+                lead += 1 if is_mask else -1
+        if lead > 0:
             masks |= {mask for mask, _ in pairs}
     return masks
 
@@ -68,7 +71,7 @@ def _folder_and_stem(path: str) -> tuple[str, str]:
 def _is_flat(location: str) -> bool:
     """A few plain areas, give or take their edges."""
     try:
-        image = read_photo(location, 128).image
+        image = read_photo(location, 64).image
     except UnreadableImageError:
         return False
     grey = np.asarray(image.resize((128, 128), Image.Resampling.NEAREST).convert("L"), np.int16)
