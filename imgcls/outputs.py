@@ -1,7 +1,9 @@
 """Writing where the user points. Only an earlier output of the same kind may be replaced."""
 
 import contextlib
+import io
 import os
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
@@ -11,6 +13,26 @@ from imgcls.errors import ImgclsError
 
 IsOurs = Callable[[IO[bytes]], bool]
 """Given an existing file, whether it is such an output, as imgcls left it."""
+
+
+PAGE_MARK = b"default-src 'none'; img-src 'self' data: file:"  # in every page of every release
+SEAL = b"<!-- imgcls %08x -->\n"
+
+
+def sealed(content: bytes) -> bytes:
+    """With a checksum after it, which browsers and image viewers pass over."""
+    return content + SEAL % zlib.crc32(content)
+
+
+def is_sealed(file: IO[bytes]) -> bool:
+    content = file.read()
+    return content == sealed(content[: -len(SEAL % 0)])
+
+
+def is_our_page(file: IO[bytes]) -> bool:
+    """Those of the first release have no seal."""
+    content = file.read()
+    return is_sealed(io.BytesIO(content)) if SEAL[:12] in content else PAGE_MARK in content[:1024]
 
 
 def may_write(location: str, is_ours: IsOurs) -> bool:

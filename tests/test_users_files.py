@@ -4,7 +4,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import in_process, make_folders, picture, read_csv, save, saved_model
+from helpers import in_process, make_folders, read_csv, save, saved_model
+from PIL import Image
 
 from imgcls import ImgclsError
 from imgcls.cli import app
@@ -133,10 +134,15 @@ def test_predictions_that_someone_corrected_are_theirs(edit):
 
 def test_a_picture_saved_over_an_overlay_is_kept():
     in_process("predict", "model", "photos/a/p0.png", "--explain", "review")
-    mine = save(picture(7), next(Path("review").glob("*.jpg"))).read_bytes()
+    overlay = next(Path("review").glob("*.jpg"))
+    mine = save(Image.open(overlay).rotate(90), overlay).read_bytes()
     in_process("predict", "model", "photos/a/p0.png", "--explain", "review")
     assert [path.read_bytes() == mine for path in Path("review").glob("*.jpg")].count(False) == 1
     assert mine in files().values()
+    page = Path("review/index.html")
+    page.write_text(page.read_text().replace("</h1>", "</h1>Ask Monday"))
+    with pytest.raises(ImgclsError, match="left alone"):
+        in_process("predict", "model", "photos/a/p0.png", "--explain", "review")
 
 
 def test_a_link_is_written_through():

@@ -10,7 +10,13 @@ from typing import Any
 from PIL import Image
 
 from imgcls import storage
-from imgcls.data.copies import COMPARED_SIDE, Frame, differ_in_a_spot, sort_into_pictures
+from imgcls.data.copies import (
+    COMPARED_SIDE,
+    Frame,
+    differ_at_all,
+    differ_in_a_spot,
+    sort_into_pictures,
+)
 from imgcls.data.decode import read_photo
 from imgcls.data.entries import Entry, Manifest, Skipped
 from imgcls.data.facts import Facts, gather_facts
@@ -128,19 +134,22 @@ def inspect_photos(
 
 
 def _pictures(scene: Sequence[tuple[Entry, Facts]], tones: Tones) -> list[list[int]]:
-    sizes = [(facts.width, facts.height) for _, facts in scene]
+    frames = [Frame(f.digest, f.fingerprint, (f.width, f.height, f.encoder)) for _, f in scene]
 
     @functools.lru_cache(maxsize=4)
     def image(position: int) -> Image.Image:
         return read_photo(scene[position][0].path, COMPARED_SIDE // 2, tones).image
 
     def differ(a: int, b: int) -> bool:
-        try:  # a camera's frames have one size
-            return sizes[a] == sizes[b] and differ_in_a_spot(image(a), image(b))
+        if frames[a].making[:2] != frames[b].making[:2]:  # a camera's frames have one size
+            return False
+        # Taking a faint defect for a copy would drop both photos, so there the test is stricter.
+        is_strict = frames[a].making == frames[b].making and scene[a][0].label != scene[b][0].label
+        try:
+            return (differ_at_all if is_strict else differ_in_a_spot)(image(a), image(b))
         except UnreadableImageError:
             return True
 
-    frames = [Frame(f.digest, f.fingerprint, (f.width, f.height, f.encoder)) for _, f in scene]
     return sort_into_pictures(frames, differ)
 
 

@@ -17,7 +17,7 @@ KEY, MODEL = "[0-9a-f]{32}", r"[^/]+\.[^/]*-\d+px"
 # For each kind, the names of its folders and of their files, as any release has written them.
 OUR_NAMES = {
     "audits": ("[0-9a-f]{12}", r"facts-\d+\.(?:parquet|table)"),
-    "demos": ("synthetic-[a-z]+-[0-9a-f]{8}", r"[^/]+/\d{4,}\.jpg"),
+    "demos": ("synthetic-[a-z]+-[0-9a-f]{8}", r"[^/]+/\d{4,5}\.jpg"),
     "shards": (r"\d+px-(?:rgb|grey)", rf"{KEY}\.(?:parquet|pixels)"),
     "embeddings": (f"sizes|{MODEL}", rf"{KEY}\.(?:json|size|(?:safetensors|outputs)(?:\.tokens)?)"),
     "weights": (MODEL, r"backbone\.(?:safetensors|weights)"),

@@ -1,24 +1,25 @@
 """Telling copies of one picture from other frames of its scene, which a thumbnail cannot."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image, ImageChops, ImageFilter
 
 CAMERA_FRAMES = 5  # the fewest that show a camera
 COMPARED_SIDE = 1536
 MAX_MEAN_DIFFERENCE = 5
 # Compression and resizing move a pixel by a few grey levels, and more beside an edge.
 TOLERANCE, TOLERANCE_OF_EDGES, TOLERANCE_OF_NOISE = 4, 0.3, 2.5
+TOLERANCE_OF_RESAVING, MEAN_OF_RESAVING = 8, 0.3
 
 
 class Frame(NamedTuple):
     digest: str
     fingerprint: bytes
-    making: Hashable
-    """Its size, format and quality."""
+    making: tuple[int, int, int]
+    """Its width, its height, and its format and quality."""
 
 
 def sort_into_pictures(
@@ -43,25 +44,34 @@ def sort_into_pictures(
     return [sorted(picture) for alike in pictures.values() for picture in alike]
 
 
+def differ_at_all(a: Image.Image, b: Image.Image) -> bool:
+    """For two files saved in one way: saving one again like that would change next to nothing."""
+    difference = np.asarray(ImageChops.difference(a, b).convert("L"))
+    return bool(difference.max() > TOLERANCE_OF_RESAVING or difference.mean() > MEAN_OF_RESAVING)
+
+
 def differ_in_a_spot(a: Image.Image, b: Image.Image) -> bool:
-    """Whether some small place differs by more than saving or resizing would explain."""
-    width, height = min(a.size, b.size)
-    shrink = max(1, max(width, height) / COMPARED_SIDE)
-    size = max(1, round(width / shrink)), max(1, round(height / shrink))
-    first, second = (_smoothed(image, size) for image in (a, b))
+    """Whether some small place differs by more than saving in another way would explain."""
+    shrink = max(1, max(a.size) / COMPARED_SIDE)
+    size = max(1, round(a.width / shrink)), max(1, round(a.height / shrink))
+    if min(size) < 16:
+        return False
+    first, second = (image.resize(size).convert("YCbCr").split() for image in (a, b))
+    # JPEG keeps colour at half the resolution of brightness, and more coarsely.
+    return _stands_out(first[0], second[0], TOLERANCE) or any(
+        _stands_out(first[c].reduce(2), second[c].reduce(2), 3 * TOLERANCE) for c in (1, 2)
+    )
+
+
+def _stands_out(a: Image.Image, b: Image.Image, tolerance: float) -> bool:
+    first, second = (np.asarray(band.filter(ImageFilter.BoxBlur(1)), np.int16) for band in (a, b))
     difference = np.abs(first - second)
-    if difference.max() <= TOLERANCE or min(size) < 8:
+    if difference.max() <= tolerance:
         return False
     edges = np.minimum(_edges(first), _edges(second))
-    excess = difference / (1 + edges * np.float32(TOLERANCE_OF_EDGES / TOLERANCE))
-    noise = np.quantile(excess[::2, ::2], 0.98)
-    limit = TOLERANCE + TOLERANCE_OF_NOISE * noise
+    excess = difference / (1 + edges * np.float32(TOLERANCE_OF_EDGES / tolerance))
+    limit = tolerance + TOLERANCE_OF_NOISE * np.quantile(excess[::2, ::2], 0.98)
     return bool(difference.mean() > MAX_MEAN_DIFFERENCE or excess.max() > limit)
-
-
-def _smoothed(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
-    grey = image.convert("L").resize(size, Image.Resampling.BICUBIC)
-    return np.asarray(grey.filter(ImageFilter.BoxBlur(1)), np.int16)
 
 
 def _edges(grey: np.ndarray) -> np.ndarray:

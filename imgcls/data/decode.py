@@ -12,13 +12,12 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from imgcls import storage
 from imgcls.data import deep
 from imgcls.data.formats import (
-    TIFF_SIGNATURES,
     UNREAD_EXTENSIONS,
     UnreadableImageError,
     open_image,
 )
 from imgcls.data.salvage import salvaged
-from imgcls.data.tones import Levels, Tones, in_srgb, measure
+from imgcls.data.tones import USUAL_WHITES, Levels, Tones, in_srgb, measure
 from imgcls.hardware import MemoryGate, release_freed_memory
 
 BYTES_PER_PIXEL = 8  # Pillow's four, and one copy
@@ -138,7 +137,9 @@ def from_values(
         colours = tones.scaled(colours, levels := measure(colours))
     image = Image.fromarray(colours if colours.shape[2] == 3 else colours[..., 0])
     if has_alpha:
-        opaque = 1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max
+        whites = USUAL_WHITES["floats" if values.dtype.kind == "f" else "integers"]
+        most = np.nanmax(values[..., -1])
+        opaque = next((white for white in whites if most <= white), most)
         alpha = np.nan_to_num(values[..., -1] * np.float32(255 / opaque)).round().clip(0, 255)
         image.putalpha(Image.fromarray(alpha.astype(np.uint8)))
     # A profile of deep data describes its whole range, so it says nothing of a stretched part.
@@ -153,20 +154,21 @@ def _decode(content: bytes, needed: int | None, tones: Tones) -> Decoded:
     except UnreadableImageError:
         raise
     except Exception:
-        if not content.startswith(TIFF_SIGNATURES):
+        if not (samples := deep.refused_samples(content)):
             raise
-    return _decode_samples(deep.tiff_samples(content), "TIFF", needed, tones)
+    return _decode_samples(samples, needed, tones)
 
 
 def _decode_opened(image: Image.Image, content: bytes, needed: int | None, tones: Tones) -> Decoded:
     (width, height), tables = image.size, getattr(image, "quantization", None)
     kind = image.format or ""
-    if tones.managed and deep.is_deep_colour(image, content):
-        if kind == "TIFF":
-            return _decode_samples(deep.tiff_samples(content), kind, needed, tones)
-        with _pixels.holding(BYTES_PER_PIXEL * width * height):
-            orientation = _orientation(image)  # a PNG's may follow its pixels
-        return _decode_samples(deep.png_samples(image, content, orientation), kind, needed, tones)
+
+    def orientation() -> int:
+        with _pixels.holding(BYTES_PER_PIXEL * width * height):  # a PNG's may follow its pixels
+            return _orientation(image)
+
+    if tones.managed and (samples := deep.deep_samples(image, content, orientation)):
+        return _decode_samples(samples, needed, tones)
     reduced = image.draft(None, (2 * needed, 2 * needed)) if needed and tables else None
     each = BYTES_PER_PIXEL + BYTES_PER_DEEP_SAMPLE * (image.mode[0] in "IF")
     with _pixels.holding(each * image.width * image.height):
@@ -182,10 +184,10 @@ def _decode_opened(image: Image.Image, content: bytes, needed: int | None, tones
     )
 
 
-def _decode_samples(samples: deep.Samples, kind: str, needed: int | None, tones: Tones) -> Decoded:
-    with _pixels.holding(BYTES_PER_DEEP_SAMPLE * samples.pixels * samples.channels):
+def _decode_samples(samples: deep.Samples, needed: int | None, tones: Tones) -> Decoded:
+    with _pixels.holding(BYTES_PER_DEEP_SAMPLE * samples.count):
         about = samples.has_alpha, samples.profile, samples.orientation
-        return replace(from_values(samples.read(), needed, tones, *about), format=kind)
+        return replace(from_values(samples.read(), needed, tones, *about), format=samples.format)
 
 
 def _orientation(image: Image.Image) -> int:

@@ -3,13 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from imgcls import storage
 from imgcls.data.audit import Photo
-from imgcls.data.copies import CAMERA_FRAMES
 from imgcls.data.scenes import connected
 from imgcls.errors import ImgclsError
 
@@ -27,11 +26,18 @@ class Grouping:
     names: list[str | None]
     """Each photo's group; None for a photo that stands alone."""
     note: str | None = None
+    keeps_scenes: bool = True
+
+    def applied(self, photos: Sequence[Photo]) -> list[Photo]:
+        if not self.keeps_scenes:
+            photos = [replace(photo, scene=None) if photo.scene else photo for photo in photos]
+        pairs = zip(photos, self.names, strict=True)
+        return [p if p.group == name else replace(p, group=name) for p, name in pairs]
 
 
 def find_groups(photos: Sequence[Photo], pattern: str | None) -> Grouping:
     if pattern is not None and pattern.lower() == "none":
-        return Grouping([None] * len(photos))
+        return Grouping([None] * len(photos), keeps_scenes=False)
     if pattern is not None:
         names = _match(pattern, photos)
         if not any(names):
@@ -89,7 +95,7 @@ def _fixed_cameras(photos: Sequence[Photo]) -> set[str]:
     return {
         scene
         for (label, scene), count in Counter((label, scene) for _, label, scene in pictures).items()
-        if scene and in_scene[scene] >= CAMERA_FRAMES and count > MAX_GROUP_SHARE * in_class[label]
+        if scene and in_scene[scene] > 2 and count > MAX_GROUP_SHARE * in_class[label]
     }
 
 

@@ -21,7 +21,7 @@ def salvaged(content: bytes) -> Iterator[bytes]:
         for kept in ((b"eXIf", b"iCCP"), (b"eXIf",), (b"iCCP",), ()):
             yield PNG + b"".join(chunk for kind, chunk in chunks if kind in PNG_PIXELS + kept)
     elif content.startswith(JPEG_START):
-        segments = list(_jpeg_segments(content))
+        segments = list(jpeg_segments(content))
 
         def keeping(*kept: bytes) -> bytes:
             return JPEG_START + b"".join(
@@ -43,7 +43,7 @@ def _png_chunks(content: bytes) -> Iterator[tuple[bytes, bytes]]:
         start = end
 
 
-def _jpeg_segments(content: bytes) -> Iterator[tuple[int, bytes]]:
+def jpeg_segments(content: bytes) -> Iterator[tuple[int, bytes]]:
     """Up to the end of the last scan, whether an end marker follows it or anything else."""
     position, scanned, one_scan_of = len(JPEG_START), False, b""
     while found := MARKER.search(content, position):

@@ -67,10 +67,7 @@ def make_split(photos: Sequence[Photo], shares: Shares, groups: str | None, seed
     tones = Tones.of_set(photo.levels for photo in photos)
     photos, dropped = _drop_leaked_copies(sorted(photos, key=lambda p: (p.digest, p.path)))
     grouping = find_groups(photos, groups)
-    photos = [
-        p if p.group == name else replace(p, group=name)
-        for p, name in zip(photos, grouping.names, strict=True)
-    ]
+    photos = grouping.applied(photos)
     given = {photo.split for photo in photos}
     targets = {"train": 1 - shares.val - shares.test}
     targets |= {name: getattr(shares, name) for name in ("val", "test") if name not in given}

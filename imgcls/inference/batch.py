@@ -131,4 +131,7 @@ def _is_as_predicted(row: dict[str, str]) -> bool:
 _is_predictions = table_like(
     f"path\0label\0confidence{SCORE_COLUMNS}\0review\0error", _is_as_predicted
 )
-_is_tiles = table_like("\0".join(("path", *BOX)) + SCORE_COLUMNS)
+_is_tiles = table_like(
+    "\0".join(("path", *BOX)) + SCORE_COLUMNS,
+    lambda row: all(float(cell) >= 0 for name, cell in row.items() if name != "path"),
+)

@@ -89,8 +89,7 @@ def _in_the_models_spelling(entries: Sequence[Entry], classes: Sequence[str]) ->
 
 def _units(photos: Sequence[Photo], pattern: str | None) -> np.ndarray:
     """By the run's --groups, unless it fits none of these names."""
-    names = find_groups(photos, None).names
+    grouping = find_groups(photos, None)
     with contextlib.suppress(ImgclsError):
-        names = find_groups(photos, pattern).names
-    grouped = [replace(photo, group=name) for photo, name in zip(photos, names, strict=True)]
-    return numbered(find_units(grouped)[0])
+        grouping = find_groups(photos, pattern)
+    return numbered(find_units(grouping.applied(photos))[0])

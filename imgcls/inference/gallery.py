@@ -4,16 +4,12 @@ import itertools
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 from imgcls import storage
 from imgcls.errors import ImgclsError
 from imgcls.inference.classifier import Prediction
-from imgcls.outputs import check_output, may_write, writing_output
+from imgcls.outputs import check_output, is_our_page, is_sealed, may_write, sealed, writing_output
 from imgcls.report.pictures import encode
-
-OVERLAY_MARK = b"imgcls overlay"
-PAGE_MARKS = (b"<title>Photos to review</title>", b"default-src 'none'; img-src 'self' data: file:")
 
 
 class Gallery:
@@ -24,13 +20,13 @@ class Gallery:
         self._items: list[tuple[Prediction, str | None]] = []
         if storage.is_file(self.folder):
             raise ImgclsError(f"{folder} is a file, and the overlays need a folder.")
-        check_output(self.page, _is_gallery)
+        check_output(self.page, is_our_page)
 
     def add(self, prediction: Prediction) -> None:
         name = None
         if prediction.overlay:
             name = self._free_name(prediction.path or "")
-            content = encode(prediction.overlay, comment=OVERLAY_MARK)
+            content = sealed(encode(prediction.overlay))
             storage.write_bytes(f"{self.folder}/{name}", content)
         self._items.append((replace(prediction, overlay=None, tiles=None), name))
 
@@ -38,7 +34,7 @@ class Gallery:
         from imgcls.report.html import render  # Jinja is not needed for a plain prediction
 
         items = sorted(self._items, key=lambda item: self._urgency(item[0]), reverse=True)
-        with writing_output(self.page, _is_gallery) as partial:
+        with writing_output(self.page, is_our_page) as partial:
             partial.write_bytes(
                 render("gallery.html", items=items, model=self.model, focus=self.focus)
             )
@@ -49,7 +45,7 @@ class Gallery:
         stem = re.sub(r"[^\w-]", "_", Path(path).stem, flags=re.ASCII)[:60]
         keys = (storage.content_key(storage.absolute(path), n)[:8] for n in itertools.count())
         names = (f"{stem}-{key}-overlay.jpg" for key in keys)
-        return next(name for name in names if may_write(f"{self.folder}/{name}", _is_overlay))
+        return next(name for name in names if may_write(f"{self.folder}/{name}", is_sealed))
 
     def _urgency(self, prediction: Prediction) -> tuple[bool, bool, float]:
         if prediction.confidence is None:
@@ -59,12 +55,3 @@ class Gallery:
             name, sought = self.focus
             doubt = prediction.probabilities[name] * (1 if sought else -1)
         return True, bool(prediction.review), doubt
-
-
-def _is_gallery(file: IO[bytes]) -> bool:
-    opening = file.read(1024)
-    return all(mark in opening for mark in PAGE_MARKS)
-
-
-def _is_overlay(file: IO[bytes]) -> bool:
-    return OVERLAY_MARK in file.read(64)

@@ -1,6 +1,6 @@
 """Whatever a user hands to `predict`, as a flat series of files and pictures."""
 
-import io
+import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -34,6 +34,8 @@ def expand(images: Any) -> Iterator[Source]:
         and images.ndim < 4
     ):
         yield images
+    elif hasattr(images, "__dlpack__") and not isinstance(images, np.ndarray):  # a tensor
+        yield from expand(np.asarray(images))
     elif hasattr(images, "read"):
         yield _content(images)
     elif isinstance(images, Iterable):
@@ -57,15 +59,18 @@ def open_source(source: Source, needed: int | None, tones: Tones) -> Decoded:
         return from_image(source, needed, tones)
     except OSError as error:
         raise UnreadableImageError(f"corrupt or truncated: {error}") from None
+    except (ValueError, AssertionError):
+        raise ImgclsError("A PIL image was closed before its pixels were read.") from None
 
 
 def _content(file: Any) -> bytes:
     """From its start, as Pillow reads one: a buffer that was just written stands at its end."""
-    if isinstance(file, io.TextIOBase):
-        raise ImgclsError('Open the photo in binary mode, with "rb".')
-    if getattr(file, "seekable", bool)():
+    with contextlib.suppress(OSError, ValueError, AttributeError):  # it may be a stream
         file.seek(0)
-    return bytes(file.read())
+    try:
+        return bytes(file.read())
+    except (ValueError, TypeError):
+        raise ImgclsError('A photo\'s file must be open for reading, with "rb".') from None
 
 
 def _from_array(array: np.ndarray, tones: Tones) -> Decoded:
@@ -75,7 +80,7 @@ def _from_array(array: np.ndarray, tones: Tones) -> Decoded:
     has_scale = tones.floats if kind == "f" else tones.integers and kind in "iu"
     if kind == "f" and not has_scale and array.min() >= 0 and array.max() <= 1:
         array = (array * 255).round().astype(np.uint8)
-    elif not has_scale and array.dtype not in (np.uint8, np.uint16):
+    elif not has_scale and (kind != "u" or array.itemsize > 2):
         raise ImgclsError(
             f"An image array must be uint8, uint16 or floats from 0 to 1, not {array.dtype}."
         )

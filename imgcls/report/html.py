@@ -3,6 +3,7 @@
 import jinja2
 
 from imgcls import storage
+from imgcls.outputs import sealed
 
 
 def render(template: str, **values: object) -> bytes:
@@ -19,4 +20,6 @@ def render(template: str, **values: object) -> bytes:
         "count": "{:,.0f}".format,
         "basename": storage.basename,
     }
-    return environment.get_template(template).render(values).encode(errors="backslashreplace")
+    return sealed(
+        environment.get_template(template).render(values).encode(errors="backslashreplace")
+    )

@@ -10,6 +10,7 @@ from imgcls import storage
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.metrics import class_scores, confusion_matrix
 from imgcls.evaluation.predictions import read_predictions
+from imgcls.outputs import check_output, is_our_page, is_sealed, may_write, sealed, writing_output
 from imgcls.report import comparisons, figures
 from imgcls.report.canvas import styled
 from imgcls.report.evidence import SIDE
@@ -28,6 +29,7 @@ def write_report(run: Run) -> None:
     classes, scored = summary["classes"], [entry for entry in summary["candidates"] if entry["val"]]
     if not scored:
         raise ImgclsError(f"{run.name} has no model yet, so there is nothing to report.")
+    check_output(run.report, is_our_page)
     trials = {entry["name"]: TrialStore(run.path, entry["name"]).read_all() for entry in scored}
     examples = _optional(run, "examples.json") or {}
     _sheet(run, "sample_grid", [(p["image"], p["label"]) for p in examples.get("samples", [])])
@@ -55,7 +57,8 @@ def write_report(run: Run) -> None:
             with_interval=with_interval,
             duration=duration,
         )
-    storage.write_bytes(run.report, page)
+    with writing_output(run.report, is_our_page) as partial:
+        partial.write_bytes(page)
 
 
 def _model(
@@ -91,13 +94,18 @@ def _model(
 def _figure(run: Run, name: str, chart: bytes | None) -> str | None:
     if not chart:
         return None
-    storage.write_bytes(f"{run.path}/figures/{name}.png", chart)
+    _save_figure(run, name, chart)
     return data_address(chart, "png")
 
 
 def _sheet(run: Run, name: str, pictures: list[tuple[str, str]]) -> None:
     if pictures:
-        storage.write_bytes(f"{run.path}/figures/{name}.png", contact_sheet(pictures, SIDE))
+        _save_figure(run, name, contact_sheet(pictures, SIDE))
+
+
+def _save_figure(run: Run, name: str, png: bytes) -> None:
+    if may_write(location := f"{run.path}/figures/{name}.png", is_sealed):
+        storage.write_bytes(location, sealed(png))
 
 
 def _optional(run: Run, name: str) -> Any:

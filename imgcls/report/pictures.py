@@ -23,9 +23,9 @@ def overlay(image: Image.Image, heat: np.ndarray) -> Image.Image:
     return Image.composite(colour, image, levels.point(lambda level: int(level * 0.55)))
 
 
-def encode(image: Image.Image, file_format: str = "JPEG", comment: bytes = b"") -> bytes:
+def encode(image: Image.Image, file_format: str = "JPEG") -> bytes:
     content = io.BytesIO()
-    image.save(content, file_format, quality=80, compress_level=1, comment=comment)
+    image.save(content, file_format, quality=80, compress_level=1)
     return content.getvalue()
 
 

@@ -70,6 +70,22 @@ def test_a_hairline_makes_a_different_photo(tmp_path, check, good, scratched):
     assert check(tmp_path / "data").to_json()["classes"] == {"good": good, "scratch": scratched}
 
 
+@pytest.mark.parametrize(("change", "name"), [((12, 12, 12), "f.png"), ((60, -25, -30), "f.jpg")])
+def test_a_faint_or_a_coloured_spot_is_no_conflict(tmp_path, check, change, name):
+    frame = np.asarray(picture(1, size=(480, 360)), np.int16)
+    save(Image.fromarray(frame.astype("u1")), tmp_path / "data" / "good" / "f.png")
+    frame[100:108, 100:108] += change
+    save(Image.fromarray(frame.clip(0, 255).astype("u1")), tmp_path / "data" / "rust" / name)
+    assert check(tmp_path / "data").conflicts == []
+
+
+@pytest.mark.parametrize("quality", [60, 90])
+def test_a_copy_saved_again_under_another_label_is_a_conflict(tmp_path, check, quality):
+    film(make_folders(tmp_path / "data", count=1) / "a", 1)
+    save(Image.open(tmp_path / "data/a/1x0.jpg"), tmp_path / "data/b/again.jpg", quality=quality)
+    assert len(check(tmp_path / "data").conflicts) == 1
+
+
 def test_a_fixed_cameras_frames_can_be_split_and_its_copies_are_still_found(tmp_path, check):
     film(data := tmp_path / "data" / "good", 30)
     film(tmp_path / "data" / "scratch", 10, scratch="white", first=100)
@@ -83,7 +99,7 @@ def test_a_fixed_cameras_frames_can_be_split_and_its_copies_are_still_found(tmp_
 def test_each_of_many_still_scenes_stays_in_one_split(tmp_path, check):
     for scene in range(12):
         film(tmp_path / "data" / "ab"[scene % 2], 6, scene)
-    photos = make_split(check(tmp_path / "data").photos, Shares(), "none", 0).photos
+    photos = make_split(check(tmp_path / "data").photos, Shares(), None, 0).photos
     assert len({(Path(p.path).name.split("x")[0], p.split) for p in photos}) == 12
 
 

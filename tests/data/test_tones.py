@@ -17,10 +17,15 @@ COLOUR = np.asarray(picture(0, size=(64, 40)))
 GREY = COLOUR[..., 0]
 
 
-def tiff(values, **options):
-    photometric = "rgb" if values.ndim == 3 else "minisblack"
+def tiff(values, photometric=None, **options):
+    photometric = photometric or ("rgb" if values.ndim == 3 else "minisblack")
     tifffile.imwrite(content := io.BytesIO(), values, photometric=photometric, **options)
     return content.getvalue()
+
+
+def pnm(values):
+    header = f"P{3 + values.ndim} {values.shape[1]} {values.shape[0]} 65535 "
+    return header.encode() + values.astype(">u2").tobytes()
 
 
 def shown(content, *tones):
@@ -28,7 +33,7 @@ def shown(content, *tones):
 
 
 @pytest.mark.parametrize("bits", [10, 12, 14, 16])
-@pytest.mark.parametrize("encode", [imagecodecs.png_encode, tiff])
+@pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.jpeg2k_encode, pnm, tiff])
 @pytest.mark.parametrize("source", [GREY, COLOUR], ids=["grey", "colour"])
 def test_fewer_bits_in_sixteen_keep_their_contrast(source, encode, bits):
     stored = (source * ((2**bits - 1) / 255)).round().astype(np.uint16)
@@ -48,11 +53,28 @@ def test_fewer_bits_in_sixteen_keep_their_contrast(source, encode, bits):
             extrasamples=[0, 0],
         ),
         tiff(np.rot90(COLOUR).astype(np.float32), extratags=[(274, "H", 1, 6)]),
+        tiff(np.dstack([COLOUR, 0 * GREY + 255]).astype(np.uint16) * 16, extrasamples=[2]),
+        tiff(np.dstack([255 - COLOUR, 0 * GREY]), "separated", extratags=[(700, "s", 0, "<x/>")]),
+        imagecodecs.jpeg8_encode(COLOUR.astype(np.uint16) * 16, lossless=True, bitspersample=12),
     ],
-    ids=["float", "half", "double", "planar", "five bands", "turned"],
+    ids=[
+        "float",
+        "half",
+        "double",
+        "planar",
+        "five bands",
+        "turned",
+        "alpha",
+        "faulty tag",
+        "jpeg",
+    ],
 )
-def test_deep_colour_tiffs(content):
+def test_colour_that_pillow_alone_would_not_read(content):
     assert np.abs(shown(content) - COLOUR).max() <= 1
+
+
+def test_a_negative_tiff_is_shown_as_a_positive():
+    assert (shown(tiff((255 - GREY).astype(np.uint16) * 257, "miniswhite"))[..., 0] == GREY).all()
 
 
 @pytest.mark.parametrize(

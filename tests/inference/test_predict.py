@@ -32,7 +32,13 @@ def test_every_kind_of_input_gives_the_same_answer(tmp_path):
     path, array = save(image, tmp_path / "a.png"), np.asarray(image)
     sources = [path, str(path), tmp_path, image, array, array[None], array / 255, iter([image])]
     image.save(just_written := io.BytesIO(), "PNG")
-    sources += [path.read_bytes(), [bytearray(path.read_bytes())], just_written, path.open("rb")]
+    sources += [
+        path.read_bytes(),
+        [bytearray(path.read_bytes())],
+        just_written,
+        path.open("rb"),
+        torch.tensor(array),
+    ]
     answers = [classifier.predict(source)[0].probabilities for source in sources]
     assert all(answer == answers[0] for answer in answers)
     with pytest.raises(ImgclsError, match="height × width"):

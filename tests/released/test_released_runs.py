@@ -57,6 +57,17 @@ def test_a_stored_run_is_listed_reported_and_exported(stored):
     assert [card.classes[i] for i in found.argmax(1)] == [r["label"].lstrip("'") for r in then]
 
 
+def test_a_report_replaces_only_its_own_files(stored):
+    for _ in range(2):
+        in_process("report", "run")
+    Path("run/figures/reliability.png").write_text("mine")
+    in_process("report", "run")
+    Path("run/report.html").write_text("mine")
+    with pytest.raises(imgcls.ImgclsError, match="left alone"):
+        in_process("report", "run")
+    assert Path("run/report.html").read_text() == Path("run/figures/reliability.png").read_text()
+
+
 def test_a_stored_run_knows_its_training_photos_while_they_are_there(stored):
     training = sum(row["split"] == "train" for row in read_csv("run/split.csv"))
     in_process("pull", "run", "model")
