@@ -16,6 +16,7 @@ RIGHT = {n: ("cat", "dog")[n % 2] for n in range(COUNT)}
 
 def filled(template, n):
     values = {"n": n, "label": RIGHT[n], "dog": n % 2, "cat": 1 - n % 2, "late": n >= 18}
+    values |= {"cat_x": "x" * values["cat"], "dog_x": "x" * values["dog"], "early": n < 18}
     return template.format(**values, third=n % 3, four=n // 4, part="test" if n >= 18 else "train")
 
 
@@ -121,6 +122,15 @@ CASES = {
     ),
     "no header": (["i/p{n}.jpg"], "l.tsv", "", "p{n}.jpg\t{label}\t3\t4"),
     "spaces": (["i/p{n}.jpg"], "list.txt", "", "i/p{n}.jpg {label}"),
+    "numbered rows": (["i/p{n}.jpg"], "l.tsv", "", "{n}\t{label}\ti/p{n}.jpg"),
+    "crosses": (["p{n}.jpg"], "l.csv", "photo,cat,dog", "p{n}.jpg,{cat_x},{dog_x}"),
+    "flags beside a diagnosis": (
+        ["p{n}.jpg"],
+        "l.csv",
+        "image,diagnosis,old,new",
+        "p{n}.jpg,{label},{late:d},{early:d}",
+    ),
+    "labels called Id": (["train/p{n}.jpg"], "train.csv", "Image,Id", "p{n}.jpg,{label}"),
     "decomposed": (
         ["cafe\u0301/e\u0301{n}.jpg"],
         "l.csv",
@@ -220,6 +230,8 @@ def test_spellings_of_one_label_are_one_class(tmp_path, labels, classes):
         {"sizes.csv": ("file,width,camera", "p{n}.jpg,{third},{four}")},
         {"numbers.csv": ("file,label", "p{n}.jpg,{dog}")},
         {"out.csv": ("path,label,confidence,p_cat,p_dog,review,error", "p{n}.jpg,dog,1,0,1,,")},
+        {"boxes.txt": ("", "p{n}.jpg\t{third}\t{four}\t40\t40")},
+        {"exif.csv": ("SourceFile,Make", "p{n}.jpg,{part}x")},
         {"{label}/p{n}.txt": ("", "0 0.5 0.5 0.1 0.1")},
         {"notes.txt": ("Taken in May", 'see "p{n}", which is, as ever, blurred')},
     ],
@@ -265,6 +277,15 @@ def test_other_tables_leave_class_folders_as_they_are(tmp_path, table):
             None,
         ),
         (["p{n}.jpg"], ("file,label,is_valid", "p{n}.jpg,{label},1"), "true of most rows", None),
+        (
+            ["p{n}.jpg"],
+            ("file,tags", "p{n}.jpg,{label} wet\nq{n}.jpg,{label} wet old"),
+            "several labels",
+            None,
+        ),
+        (["p{n}.jpg"], ("file,class", "p{n}.jpg,{label}\np{n}.jpg,old"), "several labels", None),
+        (["p{n}.jpg"], ("file,cat,bird", "p{n}.jpg,{cat},0"), "12 rows have no class", None),
+        (["p{n}.jpg"], ("file,sex,findings", "p{n}.jpg,{third},text {n}"), "--labels 'sex'", None),
     ],
 )
 def test_what_is_unclear_stops_with_the_way_on(tmp_path, photos, table, message, choice):
@@ -272,6 +293,32 @@ def test_what_is_unclear_stops_with_the_way_on(tmp_path, photos, table, message,
         read_manifest(build(tmp_path, photos, {"l.csv": table}))
     if choice:
         assert_right(tmp_path, read_manifest(tmp_path, **choice), photos[0])
+
+
+@pytest.mark.parametrize(
+    "test_file", [("id,label", "t{n},-1"), ("id,label", "t{n},cat"), ("id,colour", "t{n},{third}")]
+)
+def test_a_test_file_without_real_labels_is_not_scored_on(tmp_path, test_file):
+    tables = {"train.csv": ("id,label", "p{n},{label}"), "test.csv": test_file}
+    manifest = read_manifest(build(tmp_path, ["train/p{n}.jpg", "test/t{n}.jpg"], tables))
+    assert_right(tmp_path, manifest, "train/p{n}.jpg")
+
+
+def test_a_row_may_label_a_whole_folder(tmp_path):
+    photo = "P{third}{label}/{n}.png"
+    build(tmp_path, [photo], {})
+    rows = "".join(f"P{n}{label},{label}\n" for n in range(3) for label in ("cat", "dog"))
+    (tmp_path / "l.csv").write_text(f"patient,label\n{rows}")
+    assert_right(tmp_path, manifest := read_manifest(tmp_path / "l.csv"), photo)
+    assert len({entry.group for entry in manifest.entries}) == 6
+    with pytest.raises(ImgclsError, match="two ways"):
+        read_manifest(tmp_path)
+
+
+def test_file_names_are_not_labels_beside_annotations(tmp_path):
+    build(tmp_path, ["images/{label}_{n}.jpg"], {"labels/{label}_{n}.txt": ("", "0 .5 .5 .1 .1")})
+    with pytest.raises(ImgclsError, match="annotation file.*--labels names"):
+        read_manifest(tmp_path)
 
 
 def test_photos_that_a_label_file_omits_are_named(tmp_path):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from imgcls.data.entries import Entry, Skipped, composed
 from imgcls.data.layouts.file_names import label_in_name, labels_in_names
 from imgcls.data.layouts.words import (
+    SITES,
     UNLABELLED,
     is_holder,
     is_source,
@@ -67,6 +68,8 @@ def read_folders(
     if not place and top.children and set(top.children) <= set(known):
         place = FOLDERS
     splits = _split_folders(top, place)
+    repeated = [] if splits or place else _repeating_the_classes(top)
+    outside = {path for name in repeated for path in top.children.pop(name).below()}
     if splits:
         entries, description = _read_splits(root, top, splits, place)
     elif not place and _has_splits_in_classes(root, top):
@@ -78,9 +81,14 @@ def read_folders(
     labels, taken = {entry.label for entry in entries}, {entry.path for entry in entries}
     if not entries:
         raise _no_labels(root, top)
-    outside = {path for name, f in top.children.items() if name not in splits for path in f.below()}
-    reasons = {True: "outside the split folders", False: "no label in its folder or name"}
-    skipped = [Skipped(p, reasons[bool(splits) and p in outside]) for p in images if p not in taken]
+    if splits:
+        outside = {p for name, f in top.children.items() if name not in splits for p in f.below()}
+    why = "outside the split folders" if splits else "in a second set of the class folders"
+    skipped = [
+        Skipped(path, why if path in outside else "no label in its folder or name")
+        for path in images
+        if path not in taken
+    ]
     is_firm = (
         len(labels) > 1 and PLACES[NAMES] not in description and not all(map(is_source, labels))
     )
@@ -103,6 +111,16 @@ def _tree(root: str, images: Sequence[str], known: Collection[str]) -> Folder:
             return top.unwrapped()
         top = child
     return top
+
+
+def _repeating_the_classes(top: Folder) -> list[str]:
+    """Downloads often hold the whole set again, beside its classes."""
+    return [
+        name
+        for name, folder in top.children.items()
+        if len(inside := folder.unwrapped().children.keys()) > 1
+        and inside <= top.children.keys() - {name}
+    ]
 
 
 def _is_neutral(name: str) -> bool:
@@ -187,13 +205,14 @@ def _held_out(root: str, folder: Folder, place: str, classes: set[str]) -> list[
     ]
     new = {label for _, label in found} - classes
     meaningless = {c for c in new if is_source(c) or split_named(c) or words(c) == ("unknown",)}
-    if any(label in classes for _, label in found):
+    is_renamed = new - meaningless and classes - {label for _, label in found}
+    if any(label in classes for _, label in found) and not is_renamed:
         return [(path, label) for path, label in found if label not in meaningless]
-    if len(new - meaningless) > 1:
+    if len(new - meaningless) > 1 or any(label in classes for _, label in found):
         raise ImgclsError(
-            f"{root}: none of the folders in {folder.name} ({some(sorted(new), 3)}) is a training "
-            f"class ({some(sorted(classes), 3)}). If they are the classes, name them alike; if its "
-            f"photos are unlabelled, pass --skip {folder.name!r}."
+            f"{root}: {folder.name} has folders ({some(sorted(new), 3)}) that differ from the "
+            f"training classes ({some(sorted(classes), 3)}). If they are the classes, name them "
+            f"alike; to do without its photos, pass --skip {folder.name!r}."
         )
     return []
 
@@ -211,7 +230,7 @@ def _has_splits_in_classes(root: str, top: Folder) -> bool:
         for name, splits in inner.items()
     )
     if not are_flat:
-        raise _two_readings(
+        raise two_readings(
             root,
             _as_classes(top),
             f"{with_splits[0]} may be a data set of its own, with splits: pass that folder as DATA",
@@ -243,26 +262,27 @@ def _find_place(root: str, top: Folder) -> str:
     are_numbered_sources = all(map(str.isdigit, holders)) and len(holders) > len(names)
     are_alike = len(shared) > 1 and 2 * len(shared) >= len(holders) and 2 * len(inside) > len(names)
     if are_alike and not (all(map(is_source, shared)) or are_numbered_sources):
-        if all(map(is_source, names)):
+        if all(is_source(name, SITES) for name in names):
             return SUBFOLDERS
         other = f"the classes may be {some(shared, 4)}: pass --labels {SUBFOLDERS}"
-        raise _two_readings(root, _as_classes(top), other)
+        raise two_readings(root, _as_classes(top), other)
     if in_names:
         if all(map(is_holder, names)):
             return NAMES
         found = some(sorted(set(filter(None, in_names))), 4)
         other = f"the file names may give them ({found}): pass --labels {NAMES}"
-        raise _two_readings(root, _as_classes(top), other)
+        raise two_readings(root, _as_classes(top), other)
     if all(map(is_holder, names)):
         raise _no_labels(root, top)
     for name in names:
         subfolders = [sub for sub in inside.get(name, ()) if not is_source(sub)]
-        if _is_neutral(name) and len(subfolders) > 1:
+        is_among_classes = len(names) > 2 and words(name) == ("train",)
+        if _is_neutral(name) and len(subfolders) > 1 and not is_among_classes:
             other = f"they may be those in {name} ({some(subfolders, 4)}): pass that folder as DATA"
-            raise _two_readings(root, _as_classes(top), other)
+            raise two_readings(root, _as_classes(top), other)
         if split_named(name) in ("val", "test") and len(names) > 2 and words(name) != ("valid",):
             other = f"{name} may hold unlabelled photos: pass --skip {name!r}"
-            raise _two_readings(root, _as_classes(top), other)
+            raise two_readings(root, _as_classes(top), other)
     return FOLDERS
 
 
@@ -285,7 +305,7 @@ def _as_classes(top: Folder) -> str:
     return f"The classes may be {some(top.children, 4)}: pass --labels {FOLDERS}"
 
 
-def _two_readings(root: str, first: str, second: str) -> ImgclsError:
+def two_readings(root: str, first: str, second: str) -> ImgclsError:
     return ImgclsError(f"{root} can be read in two ways. {first}. Or {second}.")
 
 

@@ -1,12 +1,21 @@
 """One label file, as entries."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from imgcls import storage
 from imgcls.data.entries import RUN_MARKER, Entry, Skipped, label_key
 from imgcls.data.layouts import columns
+from imgcls.data.layouts.labels import (
+    MOST_WITH_SEVERAL,
+    UnclearLabelsError,
+    find_labels,
+    one_column_each,
+    several_labels,
+)
 from imgcls.data.layouts.locate import Locator, resolve
 from imgcls.data.layouts.sheets import SEVERAL, Sheet, read_sheet
 from imgcls.data.layouts.words import snake
@@ -29,7 +38,20 @@ class LabelFile:
     description: str
     unused: list[str]
     has_labels: bool
+    is_guess: bool
+    """No name says that its label column is one."""
+    doubt: str | None
+    """Why it has no labels, if it has columns that could be."""
     is_predictions: bool
+
+    @property
+    def classes(self) -> set[str]:
+        return {label_key(label) for label in {entry.label for entry in self.entries}}
+
+    def without_labels(self) -> "LabelFile":
+        entries = [replace(entry, label="") for entry in self.entries]
+        description = re.sub("^labels in [^;]*(; )?", "", self.description)
+        return replace(self, entries=entries, skipped=[], has_labels=False, description=description)
 
 
 def read_label_file(
@@ -45,14 +67,17 @@ def read_label_file(
     ]
     named = [number for number, row in enumerate(sheet.rows) if row[path]]
     sheet, located = sheet.only(named), [located[number] for number in named]
-    split = columns.find_split(sheet, path)
+    labels, doubt = None if chosen else one_column_each(sheet, path), None
+    split = columns.find_split(sheet, [path, *(labels.sources if labels else ())])
     taken = [path, *(split.sources if split else ())]
     if is_ours:
-        labels: columns.Column | None = columns.Column((1,), sheet.column(1))
-    else:
-        labels = columns.find_labels(
+        labels = columns.Column((1,), sheet.column(1))
+    try:
+        labels = labels or find_labels(
             sheet, taken, chosen, [in_folders.get(p or "") for p in located]
         )
+    except UnclearLabelsError as error:
+        doubt = str(error)
     labels = labels or columns.Column((), [""] * len(located))
     group = columns.find_group(sheet, labels, [*taken, *labels.sources])
     used = [*taken, *labels.sources, *(group.sources if group else ())]
@@ -72,6 +97,8 @@ def read_label_file(
         else:
             given = (column.values[row] or None if column else None for column in (split, group))
             entries[Entry(photo, label, *given)] = None
+    if not labels.is_guess or not in_folders:
+        _check_one_label_each(location, entries)
     found = set(filter(None, located))
     roles = {"labels": labels, "splits": split, "groups": group}
     told = [
@@ -88,8 +115,41 @@ def read_label_file(
         "; ".join([*told, *_where(found, storage.parent(location))]),
         [name for index, name in enumerate(sheet.header) if name and index not in used],
         bool(labels.sources),
+        labels.is_guess,
+        doubt,
         sheet.header[0] == "path" and any(name.startswith("p_") for name in sheet.header),
     )
+
+
+def _check_one_label_each(location: str, entries: Iterable[Entry]) -> None:
+    """A few photos with two labels are mistakes, which the audit names. Many are meant."""
+    labels = defaultdict(set)
+    for entry in entries:
+        labels[entry.path].add(entry.label)
+    several = [path for path, found in labels.items() if len(found) > 1]
+    if len(several) > max(2, MOST_WITH_SEVERAL * len(labels)):
+        remedy = f"So it does for {len(several):,} photos, such as {storage.basename(several[0])}."
+        raise several_labels(location, sorted(labels[several[0]]), remedy)
+
+
+def _with_a_row_for_each_photo(sheet: Sheet, locator: Locator) -> Sheet | None:
+    """For a file whose rows each label a folder, such as a patient's."""
+    names = list(map(snake, sheet.header))
+    label = next(
+        (names.index(n) for n in (*columns.LABELS, "target", "diagnosis") if n in names), None
+    )
+    if label is None or 2 * len(set(sheet.column(label))) > len(sheet.rows):
+        return None
+    for index in set(range(len(names))) - {label}:
+        photos = locator.in_folders(sheet, index)
+        if 2 * sum(map(bool, photos)) > len(photos) and len(set(sheet.column(index))) == len(
+            photos
+        ):
+            rows = [(n, path) for n, paths in enumerate(photos) for path in paths]
+            wider = [[path, sheet.rows[n][index], *sheet.rows[n]] for n, path in rows]
+            lines = [sheet.lines[n] for n, _ in rows]
+            return Sheet(sheet.location, ["path", "group", *sheet.header], wider, lines)
+    return None
 
 
 def _find_paths(sheet: Sheet, locator: Locator) -> tuple[Sheet, int, list[str | None]]:
@@ -107,6 +167,8 @@ def _find_paths(sheet: Sheet, locator: Locator) -> tuple[Sheet, int, list[str | 
             return sheet, index, located
         if best is None or sum(map(bool, located)) > sum(map(bool, best[1])):
             best = index, located
+    if expanded := _with_a_row_for_each_photo(sheet, locator):
+        return expanded, 0, list(expanded.column(0))
     # The audit names each file that is missing.
     if best and snake(sheet.header[best[0]]) in columns.PATHS:
         return sheet, *best

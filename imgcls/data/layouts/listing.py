@@ -49,3 +49,8 @@ def list_folder(folder: str, skip: Collection[str] = ()) -> Listing:
 
 def is_skipped(path: str, skip: Collection[str]) -> bool:
     return any(f"/{composed(name).strip('/')}/" in f"/{composed(path)}/" for name in skip)
+
+
+def stem_of(path: str) -> str:
+    name = storage.basename(path)
+    return name.rpartition(".")[0] or name

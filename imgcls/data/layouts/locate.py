@@ -13,8 +13,8 @@ from urllib.parse import unquote
 from imgcls import storage
 from imgcls.data.entries import composed
 from imgcls.data.formats import is_named_like_an_image
-from imgcls.data.layouts.listing import OVERLAY, is_skipped, is_wanted
-from imgcls.data.layouts.masks import find_masks
+from imgcls.data.layouts.listing import OVERLAY, is_skipped, is_wanted, stem_of
+from imgcls.data.layouts.masks import MASK_FOLDER, find_masks
 from imgcls.data.layouts.sheets import Sheet
 from imgcls.data.layouts.words import is_holder, snake, split_along, split_hint, split_named
 from imgcls.errors import ImgclsError
@@ -22,10 +22,6 @@ from imgcls.errors import ImgclsError
 MOST_FILES_SEARCHED = 2_000_000
 UPLOAD_MARK = re.compile("^[0-9a-f]{8}-")  # Label Studio's
 LABELS_FOLDER = re.compile("(^|_)(annotations?|labels?|meta(data)?|csvs?|lists?|splits?|exports?)$")
-
-
-class AmbiguousNameError(ImgclsError):
-    pass
 
 
 class Locator:
@@ -41,11 +37,27 @@ class Locator:
         direct = [self._existing(resolve(cell, folder)) if cell else None for cell in cells[:200]]
         if 2 * sum(map(bool, direct)) > sum(map(bool, cells[:200])):
             return [self._existing(resolve(cell, folder)) if cell else None for cell in cells]
+        return _choose(sheet, cells, self._index(folder, cells))
+
+    def in_folders(self, sheet: Sheet, column: int) -> list[list[str]]:
+        """For each cell the photos below the folder that it names, if just one has that name."""
+        home, cells = storage.parent(sheet.location), sheet.column(column)
+        below: dict[str, dict[tuple[str, ...], list[str]]] = defaultdict(lambda: defaultdict(list))
+        for path in sorted(itertools.chain(*self._index(home, cells).values())):
+            folders = _folder_parts(storage.parent(path))
+            for depth in range(
+                len(os.path.commonprefix([_folder_parts(home), folders])), len(folders)
+            ):
+                below[folders[depth]][folders[: depth + 1]].append(path)
+        named = (list(below.get(_key(cell), {}).values()) for cell in cells)
+        return [found[0] if len(found) == 1 else [] for found in named]
+
+    def _index(self, folder: str, cells: Sequence[str]) -> dict[str, list[str]]:
         if self._nearby is None:
             self._nearby = defaultdict(list)
             for path in self._search(folder, cells) if self._images is None else self._images:
-                self._nearby[_key(_stem(storage.basename(path)))].append(path)
-        return _choose(sheet, cells, self._nearby)
+                self._nearby[_key(stem_of(path))].append(path)
+        return self._nearby
 
     def unlisted_beside(self, paths: Collection[str]) -> list[str]:
         """The other images in the folders of these."""
@@ -86,15 +98,20 @@ class Locator:
 
     def _search(self, folder: str, cells: Sequence[str]) -> Iterator[str]:
         """Below the label file; if nothing is there, in the folders beside its own."""
-        if found := self._below(folder):
-            yield from found
-            return
         above = storage.parent(folder)
+        is_top = above in ("/", storage.S3[:-1])
+        is_apart = LABELS_FOLDER.search(snake(storage.basename(folder))) and not is_top
+        found = self._below(folder)
+        # What lies below a folder of annotations may be masks, which only their photos can show.
+        if is_apart and (
+            not found or all(MASK_FOLDER.search(snake(p[len(folder) :])) for p in found)
+        ):
+            found = self._below(above)
+        yield from found
         named = {part for cell in cells[:200] for part in _parts(cell)[:-1]}
-        any_sibling = LABELS_FOLDER.search(snake(storage.basename(folder)))
-        for name in storage.list_folders(above) if above != storage.S3[:-1] else ():
+        for name in () if found or is_top else storage.list_folders(above):
             is_likely = is_holder(name) or split_named(name) or _key(name) in named
-            if (any_sibling or is_likely) and not is_skipped(name, self._skip) and above != "/":
+            if is_likely and not is_skipped(name, self._skip):
                 yield from self._below(f"{above}/{name}")
 
     def _below(self, folder: str) -> list[str]:
@@ -124,10 +141,6 @@ def _is_photo(path: str) -> bool:
     return is_visible and is_named_like_an_image(path) and not OVERLAY.search(path)
 
 
-def _stem(name: str) -> str:
-    return name.rpartition(".")[0] or name
-
-
 def _key(name: str) -> str:
     """A spreadsheet drops the zeros before a number."""
     return (name.lstrip("0") or "0") if name.isdigit() else composed(name).casefold()
@@ -147,7 +160,7 @@ def _parts(cell: str) -> list[str]:
 
 def _choose(sheet: Sheet, cells: Sequence[str], index: dict[str, list[str]]) -> list[str | None]:
     home = _folder_parts(storage.parent(sheet.location))
-    own_name = _stem(storage.basename(sheet.location))
+    own_name = stem_of(sheet.location)
     own_split = split_along([storage.basename(storage.parent(sheet.location)), own_name])
 
     def evidence(
@@ -165,7 +178,7 @@ def _choose(sheet: Sheet, cells: Sequence[str], index: dict[str, list[str]]) -> 
     options = []
     for cell in cells:
         *_, name = given = _parts(cell)
-        stems = (name, _stem(name), _stem(UPLOAD_MARK.sub("", name)))
+        stems = (name, stem_of(name), stem_of(UPLOAD_MARK.sub("", name)))
         paths = next((index[key] for key in map(_key, stems) if key in index), [])
         exact = [path for path in paths if _key(storage.basename(path)) == name]
         options.append((given, exact or paths))
@@ -178,7 +191,7 @@ def _choose(sheet: Sheet, cells: Sequence[str], index: dict[str, list[str]]) -> 
             ranks = {p: (*evidence(p, given, row), coverage[storage.parent(p)]) for p in paths}
             paths = sorted(paths, key=ranks.__getitem__, reverse=True)
             if ranks[paths[0]] == ranks[paths[1]]:
-                raise AmbiguousNameError(
+                raise ImgclsError(
                     f"{sheet.where(number)}: {cells[number]} may be {paths[0]} or {paths[1]}. Give "
                     "fuller paths, or pass --skip with the folder that is not meant."
                 )

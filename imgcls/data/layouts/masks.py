@@ -9,6 +9,7 @@ from PIL import Image
 
 from imgcls.data.decode import read_photo
 from imgcls.data.formats import UnreadableImageError
+from imgcls.data.layouts.listing import stem_of
 from imgcls.data.layouts.words import snake
 
 MASK = (
@@ -23,7 +24,7 @@ SAMPLE = 5
 
 def find_masks(root: str, images: Sequence[str]) -> set[str]:
     """Both `images` and the result are relative to `root`."""
-    places = [(path, *_folder_and_stem(path)) for path in images]
+    places = [(path, path.rpartition("/")[0], stem_of(path)) for path in images]
     beside: dict[tuple[str, str], list[str]] = defaultdict(list)
     for path, folder, stem in places:
         beside[folder, stem].append(path)
@@ -61,11 +62,6 @@ def find_masks(root: str, images: Sequence[str]) -> set[str]:
         if lead > 0:
             masks |= {mask for mask, _ in pairs}
     return masks
-
-
-def _folder_and_stem(path: str) -> tuple[str, str]:
-    folder, _, name = path.rpartition("/")
-    return folder, name.rpartition(".")[0] or name
 
 
 def _is_flat(location: str) -> bool:

@@ -155,7 +155,7 @@ def _records(item: dict[str, Any]) -> Iterator[dict[str, Any]]:
         choices = {
             result.get("from_name", "choice"): result["value"]
             for result in annotation["result"]
-            if "choices" in result.get("value", ())
+            if {"choices", "taxonomy"} & result.get("value", {}).keys()
         }
         yield item["data"] | choices
 
@@ -163,6 +163,8 @@ def _records(item: dict[str, Any]) -> Iterator[dict[str, Any]]:
 def as_cell(value: Any) -> str:
     if isinstance(value, dict) and "choices" in value:
         value = value["choices"]
+    elif isinstance(value, dict) and "taxonomy" in value:
+        value = ["/".join(branch) for branch in value["taxonomy"]]
     if isinstance(value, list):
         return SEVERAL.join(map(as_cell, value))
     return "" if value is None else str(value).strip()

@@ -17,13 +17,11 @@ SPLIT_WORDS = {
 KIND_OF_WORD = {word: kind for kind, listed in SPLIT_WORDS.items() for word in listed.split()}
 HOLDERS = (
     "images?|imgs?|photos?|pictures?|pics|frames|files|jpe?gs?|jpegimages|pngs?|data|datasets?|"
-    "daten|bilder|sets?|splits?|parts?|batch|chunk|fold|folder|dir|dcim|all|raw|resized"
+    "daten|bilder|sets?|splits?|parts?|batch|chunk|fold|folder|dir|dcim|all|resized"
 )
-SOURCES = (
-    "site|location|clip|video|vid|scene|seq|sequence|session|flight|survey|visit|run|day|week|"
-    "camera|cam|patient|subject|person|case|sample"
-)
-FILLER = re.compile(rf"{HOLDERS}|final|new|public|private|v|\d+")
+SITES = "site|location|clip|video|vid|session|flight|survey|visit|camera|cam|patient"
+SOURCES = f"{SITES}|scene|seq|sequence|run|day|week|subject|person|case|sample"
+FILLER = re.compile(rf"{HOLDERS}|raw|final|new|public|private|v|\d+")
 GLUED = re.compile(f"(?:{HOLDERS})?({'|'.join(KIND_OF_WORD)})s?(?:{HOLDERS})?")
 DATE = re.compile(r"(19|20)\d\d[-_. ]?[01]\d[-_. ]?[0-3]\d.*|\d{3}[A-Z_]{5}")  # or 100CANON
 
@@ -41,6 +39,8 @@ def snake(name: str) -> str:
 
 def split_hint(name: str) -> tuple[str | None, tuple[str, ...]]:
     """The split that a name mentions, and its other words that mean something."""
+    if snake(name) in ("no_label", "not_labelled", "not_labeled", "to_label"):
+        return UNLABELLED, ()
     kinds, rest = [], []
     for word in words(name):
         if found := GLUED.fullmatch(word):
@@ -72,6 +72,6 @@ def is_holder(name: str) -> bool:
     return bool(is_plain or ends_as_a_part or DATE.fullmatch(name))
 
 
-def is_source(name: str) -> bool:
-    """`site 3`, `clipA`: where photos were taken."""
-    return is_holder(name) or bool(re.fullmatch(rf"(.+_)?({SOURCES})(_\d+|_.)+", snake(name)))
+def is_source(name: str, kinds: str = SOURCES) -> bool:
+    """`site 3`, `clipA`: where photos were taken. One of `SITES` is seldom a class."""
+    return is_holder(name) or bool(re.fullmatch(rf"(.+_)?({kinds})(_\d+|_.)+", snake(name)))
