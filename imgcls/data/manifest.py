@@ -13,6 +13,7 @@ from imgcls.data.layouts.listing import Listing, is_skipped, list_folder, stem_o
 from imgcls.data.layouts.locate import Locator
 from imgcls.data.layouts.masks import find_masks
 from imgcls.data.layouts.witnesses import combined, find_label_files
+from imgcls.data.layouts.words import split_named
 from imgcls.errors import ImgclsError
 from imgcls.terminal import counted, some
 
@@ -56,6 +57,12 @@ def _read_file(source: str, labels: str | None, skip: Collection[str]) -> Manife
         e for e in file.entries if not (skip and is_skipped(os.path.relpath(e.path, home), skip))
     ]
     notes = _notes_on_columns([file])
+    folders = {
+        storage.parent(entry.path).removeprefix(home) for entry in entries if not entry.split
+    }
+    kinds = {split_named(name) for folder in folders for name in folder.split("/")}
+    if "train" in kinds and kinds & {"val", "test"}:
+        notes.append("The photos lie in split folders. To keep those splits, add a split column.")
     if unlisted := locator.unlisted_beside(file.found):
         notes.append(
             f"Not used: {counted(len(unlisted), 'image')} beside the listed ones but not in "
@@ -131,7 +138,7 @@ def _check_weak_reading(root: str, listing: Listing) -> None:
 def _hint(listing: Listing, named: Sequence[str] = ("",)) -> str:
     others = [path for path in listing.others if any(word in path.lower() for word in named)]
     if tables := [path for path in others if path.lower().endswith(TABLES)]:
-        return f" If the labels are in {some(tables, 3)}, pass that as DATA, saved as CSV."
+        return f" If the labels are in {some(tables, 3)}, pass that as DATA, in CSV form."
     if packed := [path for path in others if path.lower().endswith(ARCHIVES)]:
         return f" Archives are not read: unpack {some(packed, 3)}."
     return ""

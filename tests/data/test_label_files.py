@@ -131,6 +131,8 @@ CASES = {
         "p{n}.jpg,{label},{late:d},{early:d}",
     ),
     "labels called Id": (["train/p{n}.jpg"], "train.csv", "Image,Id", "p{n}.jpg,{label}"),
+    "numbers as ids": (["i/10{n}.jpg"], "l.csv", "GalaxyID,label", "10{n},{label}"),
+    "numbers with no header": (["i/10{n}.jpg"], "l.csv", "", "10{n},{label}"),
     "decomposed": (
         ["cafe\u0301/e\u0301{n}.jpg"],
         "l.csv",
@@ -286,6 +288,7 @@ def test_other_tables_leave_class_folders_as_they_are(tmp_path, table):
         (["p{n}.jpg"], ("file,class", "p{n}.jpg,{label}\np{n}.jpg,old"), "several labels", None),
         (["p{n}.jpg"], ("file,cat,bird", "p{n}.jpg,{cat},0"), "12 rows have no class", None),
         (["p{n}.jpg"], ("file,sex,findings", "p{n}.jpg,{third},text {n}"), "--labels 'sex'", None),
+        (["p{n}.jpg"], ("", "p{n}.jpg,{label},{third}"), "may be 2, 3", {"labels": "2"}),
     ],
 )
 def test_what_is_unclear_stops_with_the_way_on(tmp_path, photos, table, message, choice):

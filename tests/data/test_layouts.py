@@ -76,6 +76,11 @@ TRAINING, ALL_THREE = "train:cat train:dog", HELD_OUT + " val:cat val:dog"
         (["{cat,dog,unlabeled}/#.jpg"], TRAINING, 6),
         (["pets/pets/{cat,dog}/#.jpg"], PLAIN, 0),
         (["pets/{cat,dog}/#.jpg", "pets/pets/{cat,dog}/#.jpg"], PLAIN, 12),
+        (
+            ["x/x/{train,valid}/{cat,dog}/#.jpg", "test/test/#.jpg"],
+            TRAINING + " val:cat val:dog",
+            6,
+        ),
         (["{cat,dog,no_label}/#.jpg"], TRAINING, 6),
         (["bus/{a,b}/#.jpg", "car/{c,d}/#.jpg", "train/{e,f}/#.jpg"], ":bus :car :train", 0),
         (["{Cr,In,Pa}_#.bmp"], ":Cr :In :Pa", 0),

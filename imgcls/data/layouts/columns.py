@@ -63,6 +63,10 @@ def path_candidates(sheet: Sheet) -> list[int]:
             and not all(NUMBER.fullmatch(c) for c in cells)
         ):
             ordered.append(index)
+    for index, name in enumerate(names):
+        is_id = name.endswith("_id") or (index == 0 and name.isdigit())  # or there is no header
+        if is_id and len(set(sheet.column(index))) == len(sheet.rows):
+            ordered.append(index)
     return list(dict.fromkeys(ordered))
 
 

@@ -68,6 +68,11 @@ def read_folders(
     if not place and top.children and set(top.children) <= set(known):
         place = FOLDERS
     splits = _split_folders(top, place)
+    wrappers = [
+        name for name, kind in splits.items() if kind == "train" and not split_hint(name)[0]
+    ]
+    if wrappers and (inner := _split_folders(top.children[wrappers[0]].unwrapped(), place)):
+        top, splits = top.children[wrappers[0]].unwrapped(), inner
     repeated = [] if splits or place else _repeating_the_classes(top)
     outside = {path for name in repeated for path in top.children.pop(name).below()}
     if splits:

@@ -78,8 +78,9 @@ def find_labels(
     for index in (*likely, *possible):
         if any(expected) and correspond(expected, sheet.column(index)):
             return _labels(sheet, index)
-    if not sheet.has_header:
-        return _guess_without_a_header(sheet, taken[0], free, possible)
+    numbers = [index for index in free if all(map(NUMBER.fullmatch, sheet.column(index)))]
+    if not sheet.has_header and len(numbers) >= BOX_NUMBERS:
+        possible = [index for index in possible if index not in numbers]
     flags = _flags(sheet, taken)
     if len(flags) > 1 and set(free) == set(flags) and "target" not in names:
         raise _not_one_each(sheet, flags)
@@ -129,17 +130,6 @@ def _not_one_each(sheet: Sheet, flags: Sequence[int]) -> ImgclsError:
         f"{sheet.location}: {marked.count([]):,} rows have no class marked. If they are a class, "
         f"give them a column; if they are unlabelled, remove them. {remedy}"
     )
-
-
-def _guess_without_a_header(
-    sheet: Sheet, path: int, free: Sequence[int], possible: Sequence[int]
-) -> Column | None:
-    """The first column of words or else of numbers, unless there are enough of those for a box."""
-    numbers = [index for index in free if all(map(NUMBER.fullmatch, sheet.column(index)))]
-    choices = [index for index in possible if index not in numbers]
-    choices += [index for index in possible if len(numbers) < BOX_NUMBERS]
-    choices.sort(key=lambda index: index < path)
-    return _labels(sheet, choices[0], is_guess=True) if choices else None
 
 
 def _could_be_classes(cells: Sequence[str]) -> bool:
@@ -208,6 +198,7 @@ def _joined_labels(labels: set[str], heading: str) -> tuple[str, list[str]] | No
         for label, found in parts.items():
             reused = [uses[part] > 1 for part in found]
             extends = any({part} in sets or frozenset(found) - {part} in sets for part in found)
+            extends |= heading == "tags"
             is_plain = separator == SEVERAL or are_numbers
             if len(found) > 1 and (any(reused) if is_plain else all(reused) and extends):
                 return label, found

@@ -93,7 +93,9 @@ def _find_header(text: str, is_heading: Callable[[str], bool]) -> tuple[str, int
         with contextlib.suppress(csv.Error):
             for row, _ in zip(_reader(text, delimiter), range(OPENING_ROWS), strict=False):
                 is_comment = row and row[0].startswith("# ") or row == ["#"]
-                rows.append([] if is_comment else [cell.strip() for cell in row if cell.strip()])
+                cells = [cell.strip() for cell in row if cell.strip()]
+                is_indexed = len(cells) > 1 and not row[0]  # pandas leaves its index unnamed
+                rows.append([] if is_comment else [""] * is_indexed + cells)
         widths = Counter(len(row) for row in rows if row)
         width = max(widths, key=lambda n: (widths[n], n), default=0)
         headings = [

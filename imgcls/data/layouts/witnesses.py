@@ -59,7 +59,7 @@ def find_label_files(
             is_an_aside = is_an_aside and file.is_guess and file.found <= in_folders.keys()
             files.append(file.without_labels() if is_an_aside else file)
     files = _without_doubtful_labels(files, set(in_folders.values()))
-    if not any(file.has_labels for file in files):
+    if not any(file.has_labels and (folders or not file.is_guess) for file in files):
         for file in files:
             if file.doubt and (not folders or _is_a_spreadsheet(file.location)):
                 raise ImgclsError(f"{file.doubt}{ways}")
