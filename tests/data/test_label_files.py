@@ -213,7 +213,7 @@ def test_a_patient_or_source_column_gives_groups(tmp_path, column, value, groups
 @pytest.mark.parametrize(
     ("labels", "classes"),
     [
-        ("1 1.0 1E+00 2.00 2.00 007 7 1.10 1.1 NaN #N/A", "1 2.00 007 7 1.10 1.1"),
+        ("1 1.0 1E+00 2.00 2.00 007 7 1.10 1.1 NaN #N/A", "1 2 007 7 1.10 1.1"),
         ("crack crack Crack crack. a A NA \xe9 e\u0301 #REF!", "crack a A NA \xe9"),
     ],
 )

@@ -22,6 +22,8 @@ from imgcls.data.layouts.words import snake
 from imgcls.errors import ImgclsError
 from imgcls.terminal import some
 
+SWALLOWED_ROW = re.compile(r"\n.*[,;\t|]")
+
 
 class NotAboutPhotosError(ImgclsError):
     pass
@@ -84,7 +86,7 @@ def read_label_file(
 
     entries: dict[Entry, None] = {}
     for row, cells in enumerate(sheet.rows):
-        if not is_ours and any("\n" in cells[index] for index in used):
+        if not is_ours and any(SWALLOWED_ROW.search(cells[index]) for index in used):
             raise ImgclsError(
                 f"{sheet.where(row)} ends a cell that spans several lines: is a quote left open?"
             )

@@ -169,7 +169,7 @@ def _one_spelling_each(cells: Counter[str], as_given: bool) -> dict[str, str]:
             key = unicodedata.normalize("NFKC", key).casefold().removesuffix(".")
         spellings[key].append(cell)
     return {
-        cell: key if len(alike) > 1 and NUMBER.fullmatch(key) else texts[alike[0]]
+        cell: key if (len(alike) > 1 or not as_given) and NUMBER.fullmatch(key) else texts[alike[0]]
         for key, alike in spellings.items()
         for cell in alike
     }
