@@ -11,11 +11,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from imgcls import storage
 from imgcls.data import deep
-from imgcls.data.formats import (
-    UNREAD_EXTENSIONS,
-    UnreadableImageError,
-    open_image,
-)
+from imgcls.data.formats import UnreadableImageError, open_image, why_never_read
 from imgcls.data.salvage import salvaged
 from imgcls.data.tones import USUAL_WHITES, Levels, Tones, in_srgb, measure
 from imgcls.hardware import MemoryGate, release_freed_memory
@@ -73,9 +69,8 @@ class Decoded:
 
 @contextlib.contextmanager
 def reading_image_file(location: str) -> Iterator[bytes]:
-    if location.lower().endswith(UNREAD_EXTENSIONS):
-        kind = location.rpartition(".")[2].upper()
-        raise UnreadableImageError(f"{kind} files are not read: convert it to JPEG, PNG or TIFF")
+    if reason := why_never_read(location):
+        raise UnreadableImageError(reason)
     try:
         file, size = storage.open_with_size(location)
     except (FileNotFoundError, NotADirectoryError, ValueError):

@@ -38,6 +38,12 @@ def is_named_like_an_image(location: str) -> bool:
     return location.lower().endswith(EXTENSIONS + UNREAD_EXTENSIONS)
 
 
+def why_never_read(location: str) -> str | None:
+    if not location.lower().endswith(UNREAD_EXTENSIONS):
+        return None
+    return f"{location.rpartition('.')[2].upper()} files are not read: convert to JPEG, PNG or TIFF"
+
+
 def is_image_file(location: str) -> bool:
     """Named like an image, so that one that cannot be read is reported, or one by its content."""
     if is_named_like_an_image(location):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from imgcls import storage
 from imgcls.data.entries import Entry, Manifest, Skipped
+from imgcls.data.formats import why_never_read
 from imgcls.data.layouts import sheets
 from imgcls.data.layouts.folders import FOLDERS, NAMES, PLACES, FolderReading, read_folders
 from imgcls.data.layouts.label_files import LabelFile, read_label_file
@@ -77,8 +78,12 @@ def _read_folder(
     listing = list_folder(root, skip)
     if not listing.images:
         raise ImgclsError(f"{root} holds no images.{_hint(listing)}")
-    masks = find_masks(root, listing.images)
-    images = [path for path in listing.images if path not in masks]
+    # Only photos that could be used give the folder its shape.
+    aside = {path: why for path in listing.images if (why := why_never_read(path))}
+    if not (images := [path for path in listing.images if path not in aside]):
+        raise ImgclsError(f"No image can be read: {listing.images[0]}: {aside[listing.images[0]]}.")
+    aside |= dict.fromkeys(sorted(find_masks(root, images)), "a mask of another photo")
+    images = [path for path in images if path not in aside]
     place, column = (labels, None) if labels in PLACES else (None, labels)
     folders, problem = None, None
     try:
@@ -110,7 +115,7 @@ def _read_folder(
     reasons = {file.path: file.reason for file in (firm.skipped if firm else [])}
     reasons |= {skipped.path: skipped.reason for file in files for skipped in file.skipped}
     unused = dict.fromkeys((f"{root}/{path}" for path in images), "not in a label file") | reasons
-    unused |= {f"{root}/{path}": "a mask of another photo" for path in sorted(masks)}
+    unused |= {f"{root}/{path}": why for path, why in aside.items()}
     taken = {entry.path for entry in manifest.entries}
     manifest.skipped = [Skipped(path, why) for path, why in unused.items() if path not in taken]
     if books := [path for path in listing.others if path.lower().endswith(WORKBOOKS)]:

@@ -60,7 +60,8 @@ def read_model_files(folder: str) -> tuple[dict[str, Any], dict[str, bytes]]:
 
 def _verified(folder: str, name: str, digest: str) -> bytes:
     cause = "is missing"
-    for place in (*[f".{digest}"] * bool(WAITING.fullmatch(f".{digest}")), name):
+    waiting = [f".{digest}", name] if WAITING.fullmatch(f".{digest}") else []
+    for place in (name, *waiting):  # its name again, in case it has just been moved there
         with contextlib.suppress(FileNotFoundError):
             content = storage.read_bytes(f"{folder}/{place}")
             if hashlib.sha256(content).hexdigest() == digest:

@@ -25,7 +25,7 @@ def tune_apart(data: str, options: Options, started: float) -> Run:
         "PYTHONIOENCODING": "utf-8:backslashreplace",
         "PYTHONUNBUFFERED": "1",
     }
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
     if (ray := sys.modules.get("ray")) and ray.is_initialized():  # the caller's own session
         environment["RAY_ADDRESS"] = ray.get_runtime_context().gcs_address
     is_terminal = sys.stdout is sys.__stdout__ and sys.stdout and sys.stdout.isatty()
@@ -34,7 +34,7 @@ def tune_apart(data: str, options: Options, started: float) -> Run:
             pickle.dumps((data, options, started, sys.argv))
         )
         with subprocess.Popen(
-            [sys.executable, "-m", __name__, scratch],
+            [sys.executable, "-P", "-m", __name__, scratch],
             stdin=subprocess.PIPE,
             stdout=None if is_terminal else subprocess.PIPE,  # a notebook shows only `sys.stdout`
             env=environment,

@@ -307,6 +307,11 @@ def test_a_test_file_without_real_labels_is_not_scored_on(tmp_path, test_file):
     assert_right(tmp_path, manifest, "train/p{n}.jpg")
 
 
+def test_a_binary_label_beside_a_flag_is_the_label(tmp_path):
+    build(tmp_path, ["p{n}.jpg"], {"l.csv": ("file,label,checked", "p{n}.jpg,{dog},{cat}")})
+    assert {entry.label for entry in read_manifest(tmp_path).entries} == {"0", "1"}
+
+
 def test_a_row_may_label_a_whole_folder(tmp_path):
     photo = "P{third}{label}/{n}.png"
     build(tmp_path, [photo], {})

@@ -81,6 +81,7 @@ TRAINING, ALL_THREE = "train:cat train:dog", HELD_OUT + " val:cat val:dog"
             TRAINING + " val:cat val:dog",
             6,
         ),
+        (["pets/{cat,dog}/#.jpg", "docs/logo.svg"], PLAIN, 1),
         (["{cat,dog,no_label}/#.jpg"], TRAINING, 6),
         (["bus/{a,b}/#.jpg", "car/{c,d}/#.jpg", "train/{e,f}/#.jpg"], ":bus :car :train", 0),
         (["{Cr,In,Pa}_#.bmp"], ":Cr :In :Pa", 0),
@@ -167,8 +168,8 @@ def test_a_models_classes_settle_the_reading(tmp_path):
 def test_images_that_are_not_used_are_named(tmp_path):
     build(tmp_path, "{cat,dog}/#.jpg", "cat/a.NEF", "cat/.old/b.jpg", "cat/x-0123abcd-overlay.jpg")
     manifest = read_manifest(tmp_path)
-    assert f"{tmp_path}/cat/a.NEF" in [entry.path for entry in manifest.entries]
-    assert len(manifest.entries) == 13 and "cat/.old/b.jpg" in manifest.notes[0]
+    assert [file.reason[:22] for file in manifest.skipped] == ["NEF files are not read"]
+    assert len(manifest.entries) == 12 and "cat/.old/b.jpg" in manifest.notes[0]
 
 
 NAMES = st.sampled_from(["train", "test1", "val", "images", "cat", "dog", "site 1", "unlabelled"])

@@ -51,6 +51,11 @@ def one_column_each(sheet: Sheet, path: int) -> Column | None:
     counts = Counter(min(2, len(names)) for names in marked)
     if counts[2] > MOST_WITH_SEVERAL * len(marked) or counts[0] > MOST_WITH_NONE * len(marked):
         return None
+    # A 0/1 `label` beside some other flag is not a class called label.
+    has_usual_name = any(snake(sheet.header[i]) in (*LABELS, "target") for i in flags)
+    is_exact = counts[1] == len(marked) and (len(flags) > 2 or not has_usual_name)
+    if not is_exact and (has_usual_name or len({name for row in marked for name in row}) < 2):
+        return None
     named = ([name for name in names if split_named(name) != UNLABELLED] for names in marked)
     return Column(tuple(flags), [SEVERAL.join(names) for names in named])
 
