@@ -10,7 +10,7 @@ from typing import Literal
 import imgcls
 from imgcls import storage
 from imgcls.command import FlatOptions, new_app, process_start, run_app
-from imgcls.data.cache import clear_cache, default_cache, list_cache
+from imgcls.data.cache import cache_limit, clear_cache, default_cache, list_cache
 from imgcls.hardware import keep_freed_memory
 from imgcls.options import Options, listed, results_folder
 from imgcls.terminal import Terminal
@@ -258,7 +258,7 @@ def cache(action: Literal["list", "clear"], /) -> None:
         return
     for entry in entries:
         print(f"{entry.size / 1e6:10,.1f} MB {len(entry.files):6} files  {entry.name}")
-    print(f"{total} in {folder}")
+    print(f"{total} in {folder}, of at most {cache_limit() / 1e9:g} GB (IMGCLS_CACHE_GB)")
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from imgcls.data.entries import RUN_MARKER
 from imgcls.errors import ImgclsError
 from imgcls.options import results_folder
 
-FORMAT = 1
+FORMAT = 2
 SCORED = ("complete", "shortened")
 
 

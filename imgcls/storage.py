@@ -9,7 +9,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from imgcls.errors import ImgclsError
 
@@ -155,16 +155,22 @@ def list_names(folder: str) -> list[str]:
         return []
 
 
-def file_sizes(folder: str) -> dict[str, int]:
-    """The size of every file below `folder`, hidden ones too."""
+class Stat(NamedTuple):
+    modified: float
+    size: int
+
+
+def file_stats(folder: str) -> dict[str, Stat]:
+    """Of every file below `folder`, hidden ones too."""
     if is_remote(folder):
-        start = len(folder) - len(S3) + 1
-        return {i.path[start:]: i.size for i in _remote_listing(folder, True) if i.is_file}
-    sizes = {}
+        start, files = len(folder) - len(S3) + 1, _remote_listing(folder, True)
+        return {i.path[start:]: Stat(i.mtime_ns / 1e9, i.size) for i in files if i.is_file}
+    stats = {}
     for path in walk(folder, bool):
         with contextlib.suppress(FileNotFoundError):
-            sizes[path] = os.lstat(f"{folder}/{path}").st_size
-    return sizes
+            found = os.lstat(f"{folder}/{path}")
+            stats[path] = Stat(found.st_mtime, found.st_size)
+    return stats
 
 
 def list_folders(folder: str) -> list[str]:

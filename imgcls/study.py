@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from imgcls.data.augmentation import Augmentation as Augmentation
@@ -10,6 +10,7 @@ from imgcls.data.demo import Demo as Demo
 from imgcls.data.split import Shares as Shares
 from imgcls.errors import ImgclsError
 from imgcls.models.architecture import Architecture
+from imgcls.options import Options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +60,19 @@ class Network:
             ):
                 raise ImgclsError(f"{self.name}: the reference {name}, {value}, is not in {space}.")
 
+    def with_options(self, options: Options) -> "Network":
+        """A value that the user fixed is neither the study's nor searched."""
+        given = {name: getattr(options, name) for name in ("batch_size", "epochs", "lr")}
+        fixed = {name: value for name, value in given.items() if value is not None}
+        return replace(
+            self,
+            architecture=replace(
+                self.architecture, size=options.image_size or self.architecture.size
+            ),
+            reference=replace(self.reference, **fixed),
+            search={name: space for name, space in self.search.items() if name not in fixed},
+        )
+
     @property
     def is_frozen(self) -> bool:
         return self.architecture.backbone is not None and not self.reference.depth
@@ -69,10 +83,11 @@ class Estimator:
     """A candidate that fits on a feature matrix, in light Tune trials."""
 
     name: str
-    family: Literal["knn", "forest", "svm", "head"]
+    family: Literal["knn", "forest", "svm", "linear"]
     features: Architecture
     """Its backbone's embeddings or, with no backbone, its pixels."""
     grid: Mapping[str, Sequence[Any]]
+    """`k` for knn, `trees` for forest, `kernel` and `C` for svm, `C` for linear."""
     components: Sequence[int | None] = (None,)
     """PCA sizes; None is no PCA."""
     reference: Mapping[str, Any] | None = None

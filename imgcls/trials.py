@@ -9,8 +9,10 @@ from imgcls import storage
 from imgcls.evaluation.metrics import rank
 
 Status = Literal["running", "complete", "shortened", "stopped", "failed"]
-OUR_FILE = re.compile(r"[0-9a-f]{8}(-\d+)?\.(safetensors|checkpoint|json)|\.[0-9a-f]{32}\.partial")
-VAL_LOGITS = "val_logits"  # saved with a trial's best weights
+Role = Literal["reference", "search", "final"]
+OUR_FILE = re.compile(
+    r"[0-9a-f]{8}(-\d+)?\.(safetensors|checkpoint|held|json)|\.[0-9a-f]{32}\.partial"
+)
 
 
 @dataclass
@@ -20,8 +22,8 @@ class Trial:
     params: dict[str, Any]
     status: Status = "running"
     """`shortened` by the budget; `stopped` by ASHA, for trailing the others."""
-    role: Literal["reference", "search", "final"] = "search"
-    """`final` repeats the best setting across the cluster."""
+    role: Role = "search"
+    """`final` refits the best setting on the validation photos too, and keeps its `val`."""
     val: dict[str, float] | None = None
     cv_macro_f1: float | None = None
     epochs_run: float = 0
@@ -32,6 +34,16 @@ class Trial:
     history: list[dict[str, float]] = field(default_factory=list)
     error: str | None = None
     started: float = field(default_factory=time.time)
+    variant: str | None = None
+    photos: int = 0
+    """With `variant`, what a network trains from. A resumed run keeps to both."""
+
+    def with_params(self, params: dict[str, Any], role: Role = "search") -> "Trial":
+        """Named by its setting, so that a resumed run finds its checkpoint."""
+        key = storage.content_key(sorted(params.items()), role == "final", self.variant)[:8]
+        return Trial(
+            self.candidate, key, params, role=role, variant=self.variant, photos=self.photos
+        )
 
     @property
     def is_reference(self) -> bool:
@@ -40,7 +52,8 @@ class Trial:
 
 
 def best_trial(trials: list[Trial]) -> Trial | None:
-    scored = [trial for trial in trials if trial.val and trial.status != "failed"]
+    """One that failed in a late epoch still has the weights of its best."""
+    scored = [trial for trial in trials if trial.val and trial.role != "final"]
     return max(scored, key=lambda trial: rank(trial.val or {}), default=None)
 
 
@@ -63,6 +76,9 @@ class TrialStore:
     def checkpoint(self, trial: str) -> str:
         return f"{self.scratch}/{trial}.checkpoint"
 
+    def held_out(self, trial: str) -> str:
+        return f"{self.scratch}/{trial}.held"
+
     def write(self, *trials: Trial) -> None:
         """Settings that were scored by one fit share a file, named after the first."""
         storage.write_json(f"{self.records}/{trials[0].id}.json", [asdict(t) for t in trials])
@@ -78,7 +94,7 @@ class TrialStore:
     def forget_failures(self) -> None:
         """A resumed run tries them again: the cause, such as a full disk, may be gone."""
         for trial in self.read_all():
-            if trial.status == "failed":
+            if trial.status == "failed" and not (trial.val and trial.role != "final"):
                 storage.remove(f"{self.records}/{trial.id}.json")
 
     def clear_scratch(self) -> None:
@@ -99,5 +115,5 @@ class TrialStore:
         best = best_trial(finished)
         for trial in finished:
             storage.remove(self.checkpoint(trial.id))
-            if trial is not best:
+            if trial is not best and trial.role != "final":
                 storage.remove(self.weights(trial.id))

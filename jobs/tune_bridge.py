@@ -14,7 +14,8 @@ STUDY = Study(
     demo=Demo(
         subject="concrete",
         classes=("no defect", "cracks", "spalling", "efflorescence", "scaling", "general"),
-        photos_per_class=50,
+        photos_per_class=100,
+        image_size=64,
     ),
     candidates=[
         Network(

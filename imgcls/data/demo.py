@@ -24,6 +24,8 @@ class Demo:
     photos_per_class: int = 60
     size: int = 128
     budget: str = "3m"
+    image_size: int | None = None
+    """For networks that train from scratch, so that the budget lets them learn."""
 
 
 def generate_demo(demo: Demo, cache: str) -> str:

@@ -1,12 +1,10 @@
-"""Decoded pixels in shards that are named by their content.
+"""The pixels of a few photos: what one task decodes, or reads from the cache.
 
-Photos are ordered by their hash, which is a shuffle, and cut into shards by its leading digits.
-So a changed file renews one shard only. Labels and splits are no part of a shard: neither can go
-stale, and every seed shares the cache.
+Photos are ordered by their hash, which is a shuffle. Labels and splits are no part of a shard.
 """
 
-import itertools
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,17 +12,20 @@ import pyarrow as pa
 
 from imgcls import storage
 from imgcls.data.audit import Photo
-from imgcls.data.cache import read_cached, write_cached
+from imgcls.data.cache import cache_limit
 from imgcls.data.decode import OWN_TONES, Preprocessing, decode, reading_image_file
 from imgcls.data.entries import Skipped
 from imgcls.data.facts import digest_of
 from imgcls.data.formats import UnreadableImageError
+from imgcls.data.store import Place, Store, read_records
 from imgcls.data.tones import Tones
 from imgcls.errors import ImgclsError
+from imgcls.hardware import map_in_threads
 
 PHOTOS_PER_SHARD = 48
-MAX_SHARDS = 4096
-VERSION = 2
+VERSION = 3
+LOST = "lost during the run"
+WORTH_STORING = 2  # times the pixels that are used; a smaller photo is quick to decode again
 
 
 class LostPhotosError(ImgclsError):
@@ -40,64 +41,84 @@ class LostPhotosError(ImgclsError):
 
 @dataclass(frozen=True)
 class Shard:
-    location: str
     preprocessing: Preprocessing
-    first_row: int
+    tones: Tones
     paths: tuple[str, ...]
     digests: tuple[str, ...]
-    tones: Tones
     largest_pixels: int
+    store: Store
+    places: tuple[Place | None, ...]
+    to_store: tuple[bool, ...]
 
-    @property
-    def rows(self) -> np.ndarray:
-        return np.arange(self.first_row, self.first_row + len(self.paths))
+    def read(self, mapper: Callable = map) -> np.ndarray:
+        records = read_records(self.digests, self.places, np.uint8)
+        pixels, lost = np.empty((len(self.paths), *self.preprocessing.shape), np.uint8), []
 
-    def write(self) -> np.ndarray:
-        pixels, lost = [], []
-        for path, digest in zip(self.paths, self.digests, strict=True):
+        def fill(position: int) -> None:
             try:
-                pixels.append(self._decode(path, digest))
+                found = records[position] if position in records else self._decode(position)
+                pixels[position] = found.reshape(self.preprocessing.shape)
             except UnreadableImageError as error:
-                lost.append(Skipped(path, f"lost during the run: {error}"))
+                lost.append(Skipped(self.paths[position], f"{LOST}: {error}"))
+
+        list(mapper(fill, range(len(pixels))))
         if lost:
             raise LostPhotosError(lost)
-        write_cached(self.location, (whole := np.stack(pixels)).tobytes())
-        return whole
+        if new := [i for i, wanted in enumerate(self.to_store) if wanted and i not in records]:
+            self.store.write([self.digests[i] for i in new], pixels[new])
+        return pixels
 
-    def read(self, rows: np.ndarray) -> np.ndarray:
-        content = read_cached(self.location)
-        pixels = np.frombuffer(content, np.uint8) if content else self.write()
-        return pixels.reshape(-1, *self.preprocessing.shape)[rows - self.first_row]
+    def cache(self) -> int:
+        return len(self.read())
 
-    def _decode(self, path: str, digest: str) -> np.ndarray:
-        with reading_image_file(path) as content:
-            if digest_of(content) != digest:
-                raise UnreadableImageError("its content changed")
+    def _decode(self, position: int) -> np.ndarray:
+        with _unchanged(self.paths[position], self.digests[position]) as content:
             image = decode(content, self.preprocessing.size, self.tones).image
         return self.preprocessing.resize(image)
 
 
+def find_lost(photos: Sequence[Photo]) -> list[Skipped]:
+    """All of them at once: where one photo has gone, a folder often has."""
+
+    def check(photo: Photo) -> Skipped | None:
+        try:
+            with _unchanged(photo.path, photo.digest):
+                return None
+        except UnreadableImageError as error:
+            return Skipped(photo.path, f"{LOST}: {error}")
+
+    return list(filter(None, map_in_threads(check, photos)))
+
+
+@contextlib.contextmanager
+def _unchanged(path: str, digest: str) -> Iterator[bytes]:
+    with reading_image_file(path) as content:
+        if digest_of(content) != digest:
+            raise UnreadableImageError("its content changed")
+        yield content
+
+
 def plan_shards(
-    photos: Sequence[Photo], preprocessing: Preprocessing, cache: str, tones: Tones = OWN_TONES
+    photos: Sequence[Photo],
+    preprocessing: Preprocessing,
+    cache: str,
+    tones: Tones = OWN_TONES,
+    size: int = PHOTOS_PER_SHARD,
 ) -> list[Shard]:
-    """`photos` must be ordered by digest."""
-    count = min(MAX_SHARDS, 2 ** (len(photos) // PHOTOS_PER_SHARD).bit_length())
-    folder = f"{cache}/shards/{preprocessing.size}px-{'grey' if preprocessing.grey else 'rgb'}"
-    shards, row = [], 0
-    for _, members in itertools.groupby(photos, lambda p: int(p.digest[:4], 16) * count >> 16):
-        paths, digests, areas = zip(
-            *((p.path, p.digest, p.width * p.height) for p in members), strict=True
+    """In the photos' order, whatever is cached. Pixels take at most a quarter of the cache."""
+    kind = f"{preprocessing.size}px-{'grey' if preprocessing.grey else 'rgb'}"
+    store = Store(f"{cache}/shards/{kind}/{storage.content_key(VERSION, tones)}")
+    paths, digests = tuple(p.path for p in photos), tuple(p.digest for p in photos)
+    areas, places = np.array([p.width * p.height for p in photos]), tuple(store.find(digests))
+    worth = areas >= WORTH_STORING * preprocessing.size**2
+    worth &= np.cumsum(worth) * np.prod(preprocessing.shape) <= cache_limit() / 4
+    return [
+        Shard(
+            *(preprocessing, tones, paths[part], digests[part], int(areas[part].max())),
+            *(store, places[part], tuple(worth[part].tolist())),
         )
-        location = f"{folder}/{storage.content_key(VERSION, digests, tones)}.pixels"
-        shards.append(Shard(location, preprocessing, row, paths, digests, tones, max(areas)))
-        row += len(paths)
-    return shards
-
-
-def select(shards: Sequence[Shard], rows: np.ndarray) -> list[tuple[Shard, np.ndarray]]:
-    """Each shard that holds some of the sorted `rows`, with those rows."""
-    parts = np.split(rows, np.searchsorted(rows, [shard.first_row for shard in shards[1:]]))
-    return [(shard, part) for shard, part in zip(shards, parts, strict=True) if len(part)]
+        for part in (slice(start, start + size) for start in range(0, len(photos), size))
+    ]
 
 
 def to_column(pixels: np.ndarray) -> pa.Array:

@@ -17,6 +17,7 @@ from imgcls.errors import ImgclsError
 from imgcls.terminal import counted, some
 
 FEW_PHOTOS = 15
+TRAINING_FOLDS = 4
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,53 @@ class Split:
     dropped: list[Skipped]
     notes: list[str]
     tones: Tones
+    own_val: bool = False
+    """The user gave the validation split, so it judges and no model trains on it."""
+    untested: frozenset[str] = frozenset()
+    """The paths of test photos that the budget has no time to score."""
 
     @cached_property
     def labels(self) -> np.ndarray:
         index = {name: i for i, name in enumerate(self.classes)}
         return np.array([index[photo.label] for photo in self.photos])
 
-    def rows(self, split: str) -> np.ndarray:
-        return np.flatnonzero([photo.split == split for photo in self.photos])
+    def rows(self, *splits: str) -> np.ndarray:
+        return np.flatnonzero(np.isin(self._names, splits))
+
+    @cached_property
+    def _names(self) -> np.ndarray:
+        return np.array([p.split if p.path not in self.untested else "" for p in self.photos])
+
+    def learnable(self, rows: np.ndarray) -> np.ndarray:
+        """Which of these rows a saved model may train on."""
+        return np.isin(self._names[rows], ["train"] if self.own_val else ["train", "val"])
+
+    def judging(self, rows: np.ndarray) -> np.ndarray:
+        """Which of these held-out rows give a model its scores and its calibration."""
+        return np.isin(self._names[rows], ["val"] if self.own_val else ["train", "val"])
+
+    def folds(self, rows: np.ndarray) -> np.ndarray:
+        """The validation split is fold 0, so what is held out of it trains as a network does."""
+        is_train, folds = self._names[rows] == "train", np.zeros(len(rows), int)
+        counts: dict[int, Counter[str]] = defaultdict(Counter)
+        units = self.units[rows[is_train]].tolist()
+        for unit, row in zip(units, rows[is_train], strict=True):
+            counts[unit][self.photos[row].label] += 1
+        shares = {str(fold + 1): 1 / TRAINING_FOLDS for fold in range(TRAINING_FOLDS)}
+        fold_of = dict(zip(counts, apportion(list(counts.values()), shares), strict=True))
+        folds[is_train] = [int(fold_of[unit]) for unit in units]
+        return folds
+
+    def in_sampling_order(self, rows: np.ndarray, least: int) -> np.ndarray:
+        """`least` of each class in each split, then the rest. Any start of it is a fair sample."""
+        kinds = np.unique(self._names[rows], return_inverse=True)[1] * len(self.classes)
+        order = np.argsort(kinds := kinds + self.labels[rows], kind="stable")
+        turn = np.arange(len(rows)) - np.searchsorted(kinds[order], kinds[order])
+        return rows[np.argsort(np.minimum(turn, least)[np.argsort(order)], kind="stable")]
+
+    def testing_only(self, rows: np.ndarray) -> "Split":
+        others = np.setdiff1d(self.rows("test"), rows)
+        return replace(self, untested=frozenset(self.photos[row].path for row in others))
 
     def without(self, rows: Sequence[int]) -> "Split":
         """Every other photo stays in its split."""
@@ -83,7 +123,8 @@ def make_split(photos: Sequence[Photo], shares: Shares, groups: str | None, seed
     _check_carved(photos, counts, targets)
 
     notes = [grouping.note, camera_note, *_concerns(photos, classes, dropped, units)]
-    return Split(photos, classes, numbered(units), dropped, [n for n in notes if n], tones)
+    said = [note for note in notes if note]
+    return Split(photos, classes, numbered(units), dropped, said, tones, "val" in given)
 
 
 def _drop_leaked_copies(photos: Sequence[Photo]) -> tuple[list[Photo], list[Skipped]]:

@@ -1,4 +1,4 @@
-"""What is fitted on validation data after training: the temperature and the recall threshold."""
+"""What is fitted on held-out predictions: the temperature and the recall threshold."""
 
 import math
 from typing import Any
@@ -29,11 +29,15 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     return math.exp(minimize_scalar(loss, bounds=(-3, 5), method="bounded").x)
 
 
+def positives_needed(target: float) -> int:
+    return math.ceil(math.log(RISK) / math.log(target))
+
+
 def allowed_misses(name: str, positives: int, target: float) -> int:
     """The most validation misses for which recall's 95% lower confidence bound reaches `target`."""
     safe = bdtr(np.arange(positives), positives, 1 - target) <= RISK
     if not safe.any():
-        needed = math.ceil(math.log(RISK) / math.log(target))
+        needed = positives_needed(target)
         raise ImgclsError(
             f"--recall {name}={target} needs {needed} validation photos of {name!r} and there are "
             f"{positives}: add photos or lower the target."

@@ -14,7 +14,7 @@ from imgcls.errors import ImgclsError
 from imgcls.hardware import map_in_threads, reuse_freed_blocks
 from imgcls.inference.inputs import Source, expand, open_source
 from imgcls.inference.tiles import OnTiles, TileScores, background_class, score_tiles
-from imgcls.models.folding import fold_norms
+from imgcls.models.folding import for_inference
 from imgcls.models.gradcam import heat_maps, keeping_feature_maps
 from imgcls.models.model import Model
 from imgcls.models.precision import best_device
@@ -51,7 +51,7 @@ class _Prepared:
 
 class Classifier:
     def __init__(self, model: Model) -> None:
-        fold_norms(model.net)
+        for_inference(model.net)
         self.model, self.card = model, model.card
         self.classes = model.card.classes
 

@@ -1,4 +1,4 @@
-"""KNN, random forest and SVM on a feature matrix. A grid is scored from as few fits as possible."""
+"""Linear models, KNN, forests and SVMs on a feature matrix. A grid takes as few fits as it can."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 
 from imgcls.errors import ImgclsError
+from imgcls.evaluation.metrics import balanced_weights
 
 Params = dict[str, Any]
 Grid = Mapping[str, Sequence[Any]]
@@ -43,7 +45,8 @@ class Projection:
         return replace(self, components=keep)
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        scaled = (features.astype(np.float32) - self.mean) / self.scale
+        scaled = np.asarray(features, np.float32) - self.mean
+        scaled /= self.scale
         return scaled if self.components is None else scaled @ self.components.T
 
 
@@ -84,11 +87,43 @@ def fit_estimator(
     return FittedEstimator(projection, svm, classes, params["kernel"], x[svm.support_])
 
 
+def linear_path(
+    penalties: Sequence[float], x: np.ndarray, y: np.ndarray, classes: int
+) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
+    """Each C with its weights and biases. A fit starts from the last, and so takes few steps."""
+    model, weights = LogisticRegression(max_iter=200, warm_start=True), balanced_weights(y, classes)
+    for penalty in sorted(penalties):
+        model.set_params(C=penalty).fit(x, y, weights[y])
+        weight, bias = model.coef_, model.intercept_
+        if len(weight) == 1:
+            weight, bias = np.r_[-weight, weight] / 2, np.r_[-bias, bias] / 2
+        every_class = np.zeros((classes, x.shape[1]), np.float32)
+        every_class[model.classes_] = weight
+        yield penalty, every_class, _widen(bias[None], model, classes)[0]
+
+
+def fit_linear(
+    penalties: Sequence[float],
+    projection: Projection,
+    features: np.ndarray,
+    y: np.ndarray,
+    classes: int,
+) -> dict[str, np.ndarray]:
+    """With the largest C, as a dense layer for raw features: the projection is folded in."""
+    *_, (_, weight, bias) = linear_path(penalties, projection(features), y, classes)
+    weight = weight if projection.components is None else weight @ projection.components
+    weight = (weight / projection.scale).astype(np.float32)
+    return {"output.weight": weight, "output.bias": bias - weight @ projection.mean}
+
+
 def score_grid(
     family: str, grid: Grid, x: np.ndarray, y: np.ndarray, val: np.ndarray, classes: int, seed: int
 ) -> Iterator[tuple[Params, np.ndarray]]:
-    """Validation logits for every point of the grid."""
-    if family == "knn":
+    """The logits of `val` for every point of the grid."""
+    if family == "linear":
+        for penalty, weight, bias in linear_path(grid["C"], x, y, classes):
+            yield {"C": penalty}, val @ weight.T + bias
+    elif family == "knn":
         sizes = [k for k in grid["k"] if k <= len(x)] or [len(x)]
         knn = _knn(max(sizes)).fit(x, y)
         neighbours = y[knn.kneighbors(val, return_distance=False)]
@@ -144,7 +179,7 @@ def _vote_logits(shares: np.ndarray, estimator: Any, classes: int) -> np.ndarray
 
 
 def _svm_logits(svm: SVC, kernel: np.ndarray, classes: int) -> np.ndarray:
-    """Margins serve as logits; calibration on validation data makes them probabilities."""
+    """Margins serve as logits; calibration makes them probabilities."""
     margins = svm.decision_function(kernel)
     return _widen(np.c_[-margins, margins] / 2 if margins.ndim == 1 else margins, svm, classes)
 

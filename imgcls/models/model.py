@@ -33,13 +33,6 @@ class Model:
         features, logits = run_net(self.net, pixels)
         return features, self.estimator.logits(features) if self.estimator else logits
 
-    def logits_from_features(self, features: np.ndarray) -> np.ndarray:
-        """For a model whose features were computed earlier and cached."""
-        if self.estimator:
-            return self.estimator.logits(features)
-        with torch.inference_mode():
-            return self.net.head.eval()(torch.tensor(features)).numpy()
-
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return softmax(logits / self.card.temperature)
 

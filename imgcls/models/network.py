@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
@@ -99,6 +100,10 @@ class Head(nn.Module):
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         return self.output(self.hidden(inputs))
+
+    @torch.inference_mode()
+    def logits(self, features: np.ndarray) -> np.ndarray:
+        return self.eval()(torch.tensor(features)).numpy()
 
 
 class Net(nn.Module):

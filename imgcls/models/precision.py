@@ -13,6 +13,12 @@ def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def worker_device() -> torch.device:
+    """For a task that has one GPU or one core, whatever `OMP_NUM_THREADS` says."""
+    torch.set_num_threads(1)
+    return best_device()
+
+
 @functools.cache
 def fast_dtype(device_type: str) -> torch.dtype:
     """Emulated bf16 is slower than fp32, so it is used only where the hardware has it."""
@@ -20,7 +26,8 @@ def fast_dtype(device_type: str) -> torch.dtype:
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float16
     native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
-    return torch.bfloat16 if native else torch.float32
+    allowed = torch.ops.mkldnn._is_mkldnn_bf16_supported()  # not under ONEDNN_MAX_CPU_ISA=AVX2
+    return torch.bfloat16 if native and allowed else torch.float32
 
 
 def mixed_precision(device: torch.device, training: bool) -> torch.autocast:

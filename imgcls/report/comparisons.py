@@ -23,7 +23,8 @@ def searched_values(trials: Sequence[Trial]) -> bytes | None:
     ]
     if not varied:
         return None
-    scores = np.array([_score(trial) for trial in trials])
+    is_folded = all(trial.cv_macro_f1 is not None for trial in trials)
+    scores = np.array([t.cv_macro_f1 if is_folded else t.val["macro_f1"] for t in trials if t.val])
     row = panels(len(varied), max(4.0, 0.6 + 2.3 * len(varied)), 2.6, sharey=True)
     for axes, name in zip(row, varied, strict=True):
         values: list[Any] = [trial.params.get(name) for trial in trials]
@@ -100,9 +101,3 @@ def _best(trials: Sequence[Trial], wanted: Any = bool) -> float | None:
     return max(
         (trial.val["macro_f1"] for trial in trials if trial.val and wanted(trial)), default=None
     )
-
-
-def _score(trial: Trial) -> float:
-    """What the choice was made by."""
-    assert trial.val
-    return trial.val["macro_f1"] if trial.cv_macro_f1 is None else trial.cv_macro_f1

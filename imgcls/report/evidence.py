@@ -11,7 +11,7 @@ from imgcls import storage
 from imgcls.data.decode import read_photo
 from imgcls.data.formats import UnreadableImageError
 from imgcls.data.split import Split
-from imgcls.evaluation.predictions import read_predictions
+from imgcls.evaluation.predictions import held_out_predictions
 from imgcls.report.pictures import data_address, encode, overlay, thumbnail
 from imgcls.run import Run
 from imgcls.tables import write_table
@@ -46,18 +46,13 @@ def save_heat_maps(run: Run, split: Split, model: "Model", test: np.ndarray) -> 
 
 def save_examples(run: Run, split: Split) -> None:
     scored = [entry["name"] for entry in run.summary["candidates"] if entry["val"]]
-    best = read_predictions(run, scored[0])
-    judged = {
-        row: p
-        for name in ("val", "test")
-        for row, p in zip(split.rows(name), best[name], strict=True)
-    }
-    mistakes = _disagreements(split, {row: judged[row] for row in split.rows("test")}, 0)
-    # Training labels are judged only by heads that never saw them: the best probe's other folds.
-    everyone = (read_predictions(run, name) for name in scored)
-    if folded := next((arrays for arrays in everyone if "train" in arrays), None):
-        judged |= dict(zip(folded["train_rows"], folded["train"], strict=True))
-    suspects = _disagreements(split, judged, SUSPECT_ABOVE)
+    judged: dict[int, np.ndarray] = {}
+    # The winner's opinion where it has one, and otherwise that of the next to hold the photo out.
+    for arrays in (held_out_predictions(run, name, split) for name in reversed(scored)):
+        judged |= dict(zip(arrays["held_rows"].tolist(), arrays["held"], strict=True))
+    tested = dict(zip(arrays["test_rows"].tolist(), arrays["test"], strict=True))
+    mistakes = _disagreements(split, tested, 0)
+    suspects = _disagreements(split, judged | tested, SUSPECT_ABOVE)
     columns = ("path", "split", "label", "predicted", "confidence")
     write_table(f"{run.path}/{SUSPECTS_FILE}", columns, suspects.values())
     samples = sorted(

@@ -40,7 +40,7 @@ def comparison(entries: Sequence[dict[str, Any]], baseline: float) -> bytes:
     axes.plot(
         [entry["test"]["macro_f1"] for entry in entries], rows, "o", label="test, with 95% interval"
     )
-    axes.plot([entry["val"]["macro_f1"] for entry in entries], rows, "x", label="validation")
+    axes.plot([entry["val"]["macro_f1"] for entry in entries], rows, "x", label="held out")
     axes.axvline(baseline, color=GREY, linestyle="--", label="majority class")
     axes.set_yticks(rows, short(names))
     axes.set(xlabel="Macro-F1", ylim=(len(entries) - 0.4, -0.6))

@@ -30,7 +30,12 @@ def write_report(run: Run) -> None:
     if not scored:
         raise ImgclsError(f"{run.name} has no model yet, so there is nothing to report.")
     check_output(run.report, is_our_page)
-    trials = {entry["name"]: TrialStore(run.path, entry["name"]).read_all() for entry in scored}
+    stores = [TrialStore(run.path, entry["name"]) for entry in scored]
+    # A refit has no held-out score of its own. Format 1's final trials, with no variant, had.
+    trials = {
+        store.candidate: [t for t in store.read_all() if t.role != "final" or not t.variant]
+        for store in stores
+    }
     examples = _optional(run, "examples.json") or {}
     _sheet(run, "sample_grid", [(p["image"], p["label"]) for p in examples.get("samples", [])])
     best = read_predictions(run, summary["best"])
@@ -73,7 +78,7 @@ def _model(
     worst = zip(
         *np.unravel_index(np.argsort(-mistakes, axis=None)[:CONFUSIONS], matrix.shape), strict=True
     )
-    history = next(trial.history for trial in trials if trial.id == entry["trial"])
+    history = next((trial.history for trial in trials if trial.id == entry["trial"]), None)
     heat = _optional(run, f"heat/{name}.json") or []
     _sheet(run, f"gradcam_{name}", [(p["image"], f"{p['label']} > {p['predicted']}") for p in heat])
     return entry | {

@@ -107,13 +107,15 @@ def show_leaderboard(terminal: Terminal, run: Run) -> None:
         )
         table.add_row(entry["name"] + mark, *cells, *costs, entry["status"])
     _print(terminal.console, table)
-    terminal.say("* best on validation    = cannot be told from the best on the test split")
+    terminal.say("* best on held-out photos    = cannot be told from the best on the test split")
     if (best := best_entry(summary)) and (recall := best["recall"]) and "test_recall" in recall:
         terminal.say(
             f"Flagging {recall['class']} at {recall['threshold']:.3g} or more: test recall "
             f"{with_interval(recall, 'test_recall')}, "
             f"{recall['review_share']:.0%} of photos to review."
         )
+    if reason := summary["ended_early"]:
+        terminal.say(f"Ended early: {reason}.")
     if summary["synthetic"]:
         terminal.say("These scores are on synthetic images.")
     terminal.say(f"Finished in {duration(summary['seconds'])}. Best model: {run.best}")

@@ -17,8 +17,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from imgcls import storage
 from imgcls.errors import ImgclsError, describe
 from imgcls.hardware import cores
+from imgcls.planning.placement import Node, check_workers
 from imgcls.runtime.private import private_start
-from imgcls.training.placement import Node, check_workers
 
 ON_HEAD = {"node:__internal_head__": 0.001}
 AUTOSCALING_FLAG = "--autoscaling-config="
@@ -103,10 +103,6 @@ def import_in_workers(*modules: str) -> None:
 
     for _ in range(sum(node.cpus for node in nodes() if not node.gpus)):
         ray.remote(load).remote()
-
-
-def share(value: object) -> ray.ObjectRef:
-    return ray.put(value)
 
 
 def object_store_bytes() -> float:

@@ -5,10 +5,12 @@ keep its CPUs. So a trial asks its crew to start or stop, and only a fault ends 
 """
 
 import functools
+import math
 import tempfile
 import threading
+import time
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ray.train
@@ -17,25 +19,14 @@ from ray.train.v2.api.config import FailureConfig, RunConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from imgcls.errors import describe
-from imgcls.runtime.mailbox import Channel
-from imgcls.training.placement import Placement
-from imgcls.training.task import Task
+from imgcls.planning.placement import Placement
+from imgcls.runtime.mailbox import PULSE, QUIT, STOP, Assignment, Channel
 
-READY, CONTINUE, STOP, QUIT = "ready", "continue", "stop", "quit"
 CLOSE_SECONDS = 8
+MOST_SILENCE, SILENCE_AFTER_DEADLINE = 900, 120  # a worker at work reports every second
 # Train runs the loop in a thread, whose heap cannot keep tensors over 64 MB. Huge pages make them
 # cheap to fault in again, without the gigabytes that keeping them would cost.
 ALLOCATOR_ENVIRONMENT = {"THP_MEM_ALLOC_ENABLE": "1"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    task: Task
-    datasets: dict[str, Any] = field(default_factory=dict)
-    resident: bool = False
-    """Copy the pixels to each device once, instead of streaming them for each epoch."""
-    embeddings: Any = None
-    """A reference to the training views and validation outputs of a backbone's frozen part."""
 
 
 @dataclass
@@ -58,11 +49,11 @@ class OwnProcessGroup(BackendConfig):
 
 
 class Crew:
-    def __init__(self, job: Job, placement: Placement, mailbox: Any) -> None:
-        name = f"{job.task.network.name}-{uuid.uuid4().hex[:6]}"
+    def __init__(self, work: Assignment, placement: Placement, mailbox: Any) -> None:
+        name = f"{work.task.network.name}-{uuid.uuid4().hex[:6]}"
         self._orders, self._news = Channel(mailbox, f"{name}/in"), Channel(mailbox, f"{name}/out")
-        self._training = False
-        self._thread = threading.Thread(target=self._fit, args=(name, job, placement), daemon=True)
+        self._training, self.deadline = False, math.inf
+        self._thread = threading.Thread(target=self._fit, args=(name, work, placement), daemon=True)
         self._thread.start()
 
     def wait_until_ready(self) -> None:
@@ -83,17 +74,21 @@ class Crew:
         self._thread.join(CLOSE_SECONDS)
 
     def _receive(self) -> Any:
-        message = self._news.receive()
+        """A `TimeoutError` ends the Tune trial, and with it the Train run that hangs."""
+        message = PULSE
+        while message == PULSE:
+            patience = max(0, self.deadline - time.time()) + SILENCE_AFTER_DEADLINE
+            message = self._news.receive(min(patience, MOST_SILENCE))
         if isinstance(message, dict):
             raise CrewLostError(**message)
         return message
 
-    def _fit(self, name: str, job: Job, placement: Placement) -> None:
+    def _fit(self, name: str, work: Assignment, placement: Placement) -> None:
         resources = {"CPU": placement.reserved_cpus, "GPU": placement.gpus}
-        own_data = job.resident or placement.workers == 1
-        serve = functools.partial(
-            _serve, ray.put(job.task), job.resident, job.embeddings, placement
-        )
+        own_data = work.resident or placement.workers == 1
+        serve = functools.partial(_serve, ray.put(replace(work, datasets={})), placement)
+        in_order = ray.train.DataConfig.default_ingest_options()
+        in_order.preserve_order = True  # or the same seed would give other batches
         try:
             with tempfile.TemporaryDirectory(prefix="imgcls-train-") as scratch:
                 DataParallelTrainer(
@@ -104,10 +99,14 @@ class Crew:
                         num_workers=placement.workers,
                         use_gpu=placement.gpus > 0,
                         resources_per_worker={k: v for k, v in resources.items() if v},
-                        placement_strategy="SPREAD" if placement.spread else "PACK",
+                        placement_strategy="SPREAD"
+                        if placement.spread and not placement.gpus
+                        else "PACK",
                     ),
-                    datasets=job.datasets,
-                    dataset_config=ray.train.DataConfig([] if own_data else ["train"]),
+                    datasets=work.datasets,
+                    dataset_config=ray.train.DataConfig(
+                        [] if own_data else ["train"], in_order, enable_shard_locality=False
+                    ),
                     run_config=RunConfig(  # type: ignore[arg-type]
                         name=name,
                         storage_path=scratch,
@@ -120,12 +119,10 @@ class Crew:
             self._news.send(_explain(error))
 
 
-def _serve(
-    task: Any, resident: bool, embeddings: Any, placement: Placement, channels: dict
-) -> None:
+def _serve(work: Any, placement: Placement, channels: dict) -> None:
     from imgcls.runtime.worker import serve  # only workers pay for torch
 
-    serve(Job(task=ray.get(task), resident=resident, embeddings=embeddings), placement, **channels)
+    serve(ray.get(work), placement, **channels)
 
 
 def _explain(error: Exception) -> dict[str, Any]:

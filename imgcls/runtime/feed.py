@@ -13,16 +13,16 @@ from ray.data.collate_fn import ArrowBatchCollateFn
 from imgcls.data.augment import augment
 from imgcls.data.shards import from_column
 from imgcls.training.batches import Batch, Batches, ResidentBatches, mix
-from imgcls.training.task import Task
+from imgcls.training.task import Encoded, Task
 from imgcls.training.team import Team
 
 SHUFFLE_BYTES = 64 * 2**20
 
 
-def make_batches(task: Task, team: Team, resident: bool, embeddings: Any) -> Batches:
+def make_batches(task: Task, team: Team, resident: bool, encoded: Encoded | None) -> Batches:
     labels = torch.tensor(task.train_labels, device=team.device)
-    if embeddings:
-        views, val = (torch.as_tensor(part, device=team.device) for part in embeddings)
+    if encoded:
+        views, val = (torch.as_tensor(part, device=team.device) for part in vars(encoded).values())
         return ResidentBatches(team, views, labels, val)
     if resident:
         train = _gather("train", len(task.train_labels), task, team)

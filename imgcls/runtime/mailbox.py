@@ -1,18 +1,31 @@
-"""Named queues through which a Tune trial and its Train workers talk."""
+"""What a Tune trial and its Train workers tell each other, and the queues that carry it."""
 
 import asyncio
 import contextlib
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import ray
 
 from imgcls.runtime.cluster import ON_HEAD
+from imgcls.training.task import Task
 
 PROGRESS = "progress"  # from every Train run's leader to the driver
+READY, PULSE, CONTINUE, STOP, QUIT = "ready", "pulse", "continue", "stop", "quit"
+LONGEST_WAIT = 3600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    task: Task
+    datasets: dict[str, Any] = field(default_factory=dict)
+    resident: bool = False
+    """Copy the pixels to each device once, instead of streaming them for each epoch."""
+    encoded: Any = None
+    """A reference to the inputs, if they are not pixels."""
 
 
 class Mailbox:
@@ -22,8 +35,10 @@ class Mailbox:
     async def put(self, queue: str, message: object) -> None:
         self._queues[queue].put_nowait(message)
 
-    async def get(self, queue: str) -> object:
-        return await self._queues[queue].get()
+    async def get(self, queue: str, seconds: float) -> object:
+        with contextlib.suppress(TimeoutError):
+            return await asyncio.wait_for(self._queues[queue].get(), seconds)
+        return None
 
 
 def open_mailbox() -> Any:
@@ -36,10 +51,13 @@ class Channel:
     name: str
 
     def send(self, message: object) -> None:
-        ray.get(self.mailbox.put.remote(self.name, message))
+        ray.get(self.mailbox.put.remote(self.name, message), timeout=LONGEST_WAIT)
 
-    def receive(self) -> Any:
-        return ray.get(self.mailbox.get.remote(self.name))
+    def receive(self, seconds: float = LONGEST_WAIT) -> Any:
+        answer = self.mailbox.get.remote(self.name, seconds)
+        if (message := ray.get(answer, timeout=seconds + LONGEST_WAIT)) is None:
+            raise TimeoutError(f"the workers gave no sign of life for {seconds:.0f} s")
+        return message
 
     def post(self, message: object) -> None:
         """Like `send`, but it does not wait."""
@@ -48,12 +66,12 @@ class Channel:
     @contextlib.contextmanager
     def relayed_to(self, handle: Callable[[Any], None]) -> Iterator[None]:
         def relay() -> None:
-            for message in iter(self.receive, None):
+            for message in iter(self.receive, QUIT):
                 handle(message)
 
         (thread := threading.Thread(target=relay, daemon=True)).start()
         try:
             yield
         finally:
-            self.post(None)
+            self.post(QUIT)
             thread.join(timeout=5)

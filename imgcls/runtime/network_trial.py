@@ -1,28 +1,28 @@
 """The Tune trial of a network: it relays between Tune's scheduler and a Ray Train crew."""
 
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from ray import tune
 
+from imgcls.planning.placement import Placement, final_placement, search_placement
 from imgcls.runtime import cluster
-from imgcls.runtime.crew import CONTINUE, Crew, CrewLostError, Job
-from imgcls.training.placement import Placement, final_placement, search_placement
+from imgcls.runtime.crew import Crew, CrewLostError
+from imgcls.runtime.mailbox import CONTINUE, Assignment
 from imgcls.trials import Trial
 
 MAX_RESTARTS = 2
 
 
 class NetworkTrial(tune.Trainable):
-    def setup(self, config: dict, job: Job, placement: Placement, mailbox: Any) -> None:  # type: ignore[override]
-        self.job, self.placement, self.mailbox = job, placement, mailbox
+    def setup(self, config: dict, work: Assignment, placement: Placement, mailbox: Any) -> None:  # type: ignore[override]
+        self.work, self.placement, self.mailbox = work, placement, mailbox
         self.crew: Crew | None = None
         self.reset_config(config)
 
     def reset_config(self, new_config: dict) -> bool:
         self.trial = Trial(**new_config["trial"])
-        self.deadline: float | None = None
         self.under_way = False
         return True
 
@@ -35,6 +35,8 @@ class NetworkTrial(tune.Trainable):
             except CrewLostError as lost:
                 self.crew, self.under_way = None, False
                 if not lost.retryable or self.trial.restarts == MAX_RESTARTS:
+                    saved = self.work.task.store.read(self.trial.id) or self.trial
+                    self.trial = replace(saved, restarts=self.trial.restarts)
                     self.trial.status, self.trial.error = "failed", lost.cause
                     break
                 self.trial.restarts += 1
@@ -51,21 +53,19 @@ class NetworkTrial(tune.Trainable):
             self.crew.close()
 
     def _advance(self) -> tuple[Trial, float]:
-        self.crew = self.crew or Crew(self.job, self.placement, self.mailbox)
+        self.crew = self.crew or Crew(self.work, self.placement, self.mailbox)
+        self.crew.deadline = self.config["deadline"]
         if self.under_way:
             return self.crew.ask(CONTINUE)
         self.crew.wait_until_ready()
         self.under_way = True
-        if self.deadline is None:  # decided only now, so that all rounds share the start-up
-            left = self.config["deadline"] - time.time()
-            self.deadline = time.time() + left / self.config["rounds"]
-        return self.crew.ask((self.trial, self.deadline - time.time()))
+        return self.crew.ask((self.trial, self.config["deadline"] - time.time()))
 
     def _placement_for_survivors(self) -> Placement:
         """Ray takes a while to declare a node dead, so ask each one whether it answers."""
         nodes = cluster.responsive_nodes()
         if not any(node.cpus for node in nodes):
             return self.placement  # perhaps an autoscaler replaces them
-        if self.trial.role == "final":
+        if self.placement.spread:
             return final_placement(nodes, self.trial.params["batch_size"])
         return search_placement(nodes, self.placement.workers, small=self.placement.gpus < 1)

@@ -17,11 +17,10 @@ from ray.util.metrics import Gauge
 
 from imgcls import storage
 from imgcls.hardware import keep_freed_memory
-from imgcls.runtime.crew import CONTINUE, READY, Job
+from imgcls.planning.placement import Placement
 from imgcls.runtime.feed import make_batches
-from imgcls.runtime.mailbox import PROGRESS, Channel
+from imgcls.runtime.mailbox import CONTINUE, PROGRESS, PULSE, READY, Assignment, Channel
 from imgcls.training.loop import train
-from imgcls.training.placement import Placement
 from imgcls.training.team import Team
 
 COLLECTIVE_TIMEOUT = datetime.timedelta(minutes=10)
@@ -29,11 +28,11 @@ PROGRESS_SECONDS = 1
 EXPORTED = ("train_loss", "val_loss", "val_macro_f1", "images_per_second")
 
 
-def serve(job: Job, placement: Placement, orders: Channel, news: Channel) -> None:
+def serve(work: Assignment, placement: Placement, orders: Channel, news: Channel) -> None:
     keep_freed_memory()
     torch.set_num_threads(placement.threads)
     team = _form_team(placement)
-    batches = make_batches(job.task, team, job.resident, job.embeddings and ray.get(job.embeddings))
+    batches = make_batches(work.task, team, work.resident, work.encoded and ray.get(work.encoded))
     node_ids = [ray.get_runtime_context().get_node_id()] * team.size
     if team.size > 1:
         dist.all_gather_object(node_ids, node_ids[0])
@@ -51,12 +50,13 @@ def serve(job: Job, placement: Placement, orders: Channel, news: Channel) -> Non
         if team.is_leader and time.monotonic() >= next_post:
             next_post = time.monotonic() + PROGRESS_SECONDS
             Channel(news.mailbox, PROGRESS).post((trial.id, epochs, trial.params["epochs"]))
+            news.post(PULSE)
 
     while isinstance(order := exchange(READY), tuple):
         trial, seconds = order
         trial.workers, trial.nodes = team.size, len(set(node_ids))
-        tags = {"run": storage.basename(job.task.store.run), "candidate": trial.candidate}
-        for record, progress in train(job.task, trial, batches, team, seconds, post_progress):
+        tags = {"run": storage.basename(work.task.store.run), "candidate": trial.candidate}
+        for record, progress in train(work.task, trial, batches, team, seconds, post_progress):
             for name, gauge in gauges.items() if team.is_leader and record.history else ():
                 gauge.set(record.history[-1][name], tags | {"trial": trial.id})
             if exchange((record, progress)) != CONTINUE:

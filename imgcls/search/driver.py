@@ -7,12 +7,14 @@ import shlex
 import signal
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from imgcls import storage
 from imgcls.data.audit import audit
-from imgcls.data.cache import default_cache
+from imgcls.data.cache import cache_limit, default_cache
 from imgcls.data.manifest import read_manifest
 from imgcls.data.split import Split, make_split
 from imgcls.errors import ImgclsError
@@ -20,14 +22,16 @@ from imgcls.evaluation.calibration import allowed_misses
 from imgcls.options import Options, listed
 from imgcls.report.text import describe_audit, show_leaderboard
 from imgcls.run import Run
+from imgcls.search.folder import abandon, start_run, write_split
 from imgcls.search.leaderboard import Leaderboard
-from imgcls.search.origin import abandon, start_run, write_split
 from imgcls.study import Study
 from imgcls.terminal import Terminal, duration
 from imgcls.trials import TrialStore
 
-REPORT_SECONDS = 4
-REPORT_SECONDS_PER_CANDIDATE = 0.5
+if TYPE_CHECKING:
+    from imgcls.executor import Executor
+
+TOLERANCE = 0.05  # of the budget: a run that leaves more unspent says why
 
 
 def run_study(
@@ -36,8 +40,10 @@ def run_study(
     options: Options,
     started: float,
     synthetic: bool = False,
+    executor: "Executor | None" = None,
 ) -> Run:
-    """`started` is when the budget began to run."""
+    """`started` is when the budget began to run. With no `executor`, Ray does the work."""
+    cache_limit()  # a bad value is refused before any work
     terminal, cache = Terminal(deadline=started + options.budget_seconds()), default_cache()
     with terminal.live():
         terminal.doing("Listing photos")
@@ -52,14 +58,15 @@ def run_study(
             terminal.say(note)
         _check_recall(split, options)
 
-        run = start_run(study, options, checked, split, synthetic)
+        run = start_run(study, options, checked, split, synthetic, terminal.say)
         board = Leaderboard(run, split, synthetic, started)
         try:
             write_split(run, split)
             board.publish()
             terminal.say(_outlook(run, options))
-            with _logging_to(run):
-                _search(study, options, board, cache, terminal)
+            with _logging_to(run), contextlib.ExitStack() as stack:
+                executor = executor or stack.enter_context(_ray(options, board, cache, terminal))
+                reason = _search(study, options, board, cache, terminal, executor)
         except BaseException as error:
             if isinstance(error, ImgclsError) and not options.resume and not board.entries:
                 abandon(run)
@@ -73,6 +80,9 @@ def run_study(
             raise ImgclsError(f"No model was trained. {next(notes)} (log: {run.path}/ray.log)")
         terminal.doing("Writing the report")
         _write_report(board)
+        unspent, budget = terminal.deadline - time.time(), options.budget_seconds()
+        board.ended = reason if TOLERANCE * budget < unspent < math.inf else None
+        board.publish(finished=True)
     show_leaderboard(terminal, run)
     return run
 
@@ -83,14 +93,14 @@ def _outlook(run: Run, options: Options) -> str:
     return f"Searching {limit} (--budget), into {run.path}. Ctrl-C keeps the best model so far."
 
 
-def _search(
-    study: Study, options: Options, board: Leaderboard, cache: str, terminal: Terminal
-) -> None:
+@contextlib.contextmanager
+def _ray(
+    options: Options, board: Leaderboard, cache: str, terminal: Terminal
+) -> Iterator["Executor"]:
     # Imported late, so that bad input is refused before Ray and torch are loaded.
     terminal.doing("Starting Ray")
     from imgcls.runtime import cluster
 
-    run, split = board.run, board.split
     with cluster.connected(options.address) as dashboard, _stop_on_sigterm():
         if board.synthetic and not cluster.is_one_machine():
             raise ImgclsError("The demo is for one machine: pass --data, or set IMGCLS_DATA.")
@@ -98,21 +108,41 @@ def _search(
             terminal.say(f"Ray dashboard: {dashboard}")
         with cluster.scaled_up(options.workers or 1, terminal.doing):
             cluster.check_storage(
-                {"the results (--results)": run.path, "the cache (IMGCLS_CACHE)": cache},
-                {"the photos (--data)": split.photos[0].path},
+                {"the results (--results)": board.run.path, "the cache (IMGCLS_CACHE)": cache},
+                {"the photos (--data)": board.split.photos[0].path},
             )
             terminal.doing("Loading torch")
-            if study.pretrained and not options.models:
-                cluster.import_in_workers("timm", "ray.data")  # while this process does the same
-            from imgcls.search.context import Context
-            from imgcls.search.stages import plan_stages, run_stages
+            cluster.import_in_workers("timm", "ray.data")  # while this process does the same
+            from imgcls.runtime.executor import RayExecutor
 
-            stages = plan_stages(study, options)
-            context = Context(options=options, run=run, cache=cache, board=board, terminal=terminal)
-            reserve = REPORT_SECONDS + REPORT_SECONDS_PER_CANDIDATE * sum(
-                len(s.names) for s in stages
-            )
-            run_stages(context, stages, terminal.deadline - reserve)
+            yield RayExecutor()
+
+
+def _search(
+    study: Study,
+    options: Options,
+    board: Leaderboard,
+    cache: str,
+    terminal: Terminal,
+    executor: "Executor",
+) -> str:
+    from imgcls.bench import Bench
+    from imgcls.candidates.roster import enter_candidates
+    from imgcls.search.run import Search
+
+    scratch_size = study.demo.image_size if study.demo and board.synthetic else None
+    candidates = enter_candidates(study, options, scratch_size)
+    bench = Bench(
+        options=options,
+        run=board.run,
+        cache=cache,
+        split=board.split,
+        executor=executor,
+        terminal=terminal,
+    )
+    board.test_only(bench.held_out("test"))
+    bench.split = board.split
+    return Search(bench, board, candidates, terminal.deadline).run()
 
 
 def _write_report(board: Leaderboard) -> None:
@@ -123,7 +153,6 @@ def _write_report(board: Leaderboard) -> None:
     write_report(board.run)
     for name in storage.list_folders(board.run.state("checkpoints")):
         TrialStore(board.run.path, name).clear_scratch()
-    board.publish(finished=True)
 
 
 def _check_recall(split: Split, options: Options) -> None:

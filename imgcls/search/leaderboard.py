@@ -10,10 +10,11 @@ import numpy as np
 from imgcls import storage
 from imgcls.data.split import Split
 from imgcls.evaluation.intervals import resampled, scores_with_intervals
-from imgcls.evaluation.metrics import rank, scores
-from imgcls.evaluation.predictions import read_predictions, write_predictions
+from imgcls.evaluation.metrics import scores
+from imgcls.evaluation.predictions import held_out_predictions, read_predictions, write_predictions
 from imgcls.models.files import read_model_files, write_model_files
 from imgcls.run import FORMAT, SCORED, Run
+from imgcls.search.select import HeldOut, gap, ranking, shared_rows
 from imgcls.tables import write_table
 from imgcls.trials import Trial, TrialStore
 
@@ -25,7 +26,7 @@ LEADERBOARD_COLUMNS = (
     *("test_macro_f1", "test_macro_f1_low", "test_macro_f1_high"),
     *("test_accuracy", "test_accuracy_low", "test_accuracy_high"),
     *("test_macro_precision", "test_macro_recall", "test_loss"),
-    *("size_mb", "images_per_second", "trials", "params", "note"),
+    *("size_mb", "images_per_second", "trials", "params", "note", "trained_on", "held_out"),
 )
 TRIAL_COLUMNS = (
     *("candidate", "id", "status", "reference"),
@@ -38,22 +39,40 @@ class Leaderboard:
     def __init__(self, run: Run, split: Split, synthetic: bool, started: float) -> None:
         self.run, self.split, self.synthetic, self.started = run, split, synthetic, started
         self.entries: dict[str, dict[str, Any]] = {}
+        self.ended: str | None = None
         self._published_best: str | None = None
+        self._order: list[str] = []
+        self._held: dict[str, HeldOut] = {}
         self._draws: dict[str, np.ndarray] = {}
         self._trials: dict[str, list[Trial]] = {}
-        self._baseline = self._majority_baseline()
         if storage.is_file(f"{run.path}/summary.json"):
             earlier = run.summary
             self.started -= earlier["seconds"]
             self.entries = {c["name"]: c for c in earlier["candidates"] if c["status"] in SCORED}
+        for name in list(self.entries):
+            self.split = split.testing_only(self._predictions(name)["test_rows"])
+            if any(trial.status == "running" for trial in TrialStore(run.path, name).read_all()):
+                del self.entries[name]  # its refit was interrupted
+        self._baseline = self._majority_baseline()
+        self._rank()
+
+    def test_only(self, rows: np.ndarray) -> None:
+        """A resumed run keeps the sample that its models were tested on."""
+        if not self.entries:
+            self.split = self.split.testing_only(rows)
+            self._baseline = self._majority_baseline()
 
     def ranked(self) -> list[dict[str, Any]]:
-        """The scored candidates, best on validation first."""
-        scored = [entry for entry in self.entries.values() if entry["status"] in SCORED]
-        return sorted(scored, key=lambda entry: rank(entry["val"]), reverse=True)
+        """The scored candidates, in the selector's order."""
+        return [self.entries[name] for name in self._order]
 
     def add(self, entry: dict[str, Any]) -> None:
-        self.entries[entry["name"]] = entry
+        self.entries[name := entry["name"]] = entry
+        for known in (self._held, self._draws, self._trials):
+            known.pop(name, None)
+        self._published_best = None if name == self._published_best else self._published_best
+        if entry["val"]:
+            self._rank()
         self.publish()
 
     def add_unscored(self, name: str, status: str, note: str) -> None:
@@ -63,30 +82,30 @@ class Leaderboard:
 
     def leave_out(self, lost: Sequence[int]) -> None:
         """Take rows out of the split, and score the finished candidates again without them."""
-        before, self.split = self.split, self.split.without(lost)
-        val, test = self.split.rows("val"), self.split.rows("test")
-        for entry in self.ranked():
-            arrays = read_predictions(self.run, entry["name"])
-            rows = {"val": before.rows("val"), "test": before.rows("test")}
-            rows |= {"test_labels": rows["test"]}
-            if "train_rows" in arrays:
-                rows |= dict.fromkeys(("train", "train_rows"), arrays["train_rows"])
-                arrays["train_rows"] = rows["train"] - np.searchsorted(lost, rows["train"])
-            arrays = {name: array[~np.isin(rows[name], lost)] for name, array in arrays.items()}
-            write_predictions(self.run, entry["name"], arrays)
-            entry["val"] = scores(self.split.labels[val], arrays["val"])
-            entry["test"] = scores_with_intervals(
-                arrays["test_labels"], arrays["test"], self.split.units[test]
-            )
-        self._draws, self._baseline = {}, self._majority_baseline()
+        arrays = {name: self._predictions(name) for name in self._order}
+        split = self.split = self.split.without(lost)
+        for name, found in arrays.items():
+            kept = {part: ~np.isin(found[f"{part}_rows"], lost) for part in ("held", "test")}
+            found = {key: array[kept[key[:4]]] for key, array in found.items()}
+            for key in ("held_rows", "test_rows"):
+                found[key] -= np.searchsorted(lost, found[key])
+            write_predictions(self.run, name, found)
+            rows, units = found["held_rows"], split.units[found["test_rows"]]
+            judging = split.judging(rows)
+            self.entries[name] |= {
+                "val": scores(split.labels[rows[judging]], found["held"][judging]),
+                "test": scores_with_intervals(found["test_labels"], found["test"], units),
+            }
+        self._held, self._draws, self._baseline = {}, {}, self._majority_baseline()
+        self._rank()
         self.publish()
 
     def publish(self, finished: bool = False) -> None:
         ranked = self.ranked()
         best = ranked[0]["name"] if ranked else None
         for entry in ranked:
-            gap = self._test_draws(ranked[0]["name"]) - self._test_draws(entry["name"])
-            low, high = np.percentile(gap, [2.5, 97.5])
+            lead = self._test_draws(ranked[0]["name"]) - self._test_draws(entry["name"])
+            low, high = np.percentile(lead, [2.5, 97.5])
             entry["tied_with_best"] = entry["name"] != best and bool(low <= 0 <= high)
         if best and best != self._published_best:
             write_model_files(self.run.best, *read_model_files(self.run.model(best)))
@@ -103,10 +122,29 @@ class Leaderboard:
             "seconds": round(time.time() - self.started, 1),
             "synthetic": self.synthetic,
             "finished": finished,
+            "ended_early": self.ended,
+            "tested_on": len(self.split.rows("test")),
             "baseline": self._baseline,
             "candidates": candidates,
         }
         storage.write_json(f"{self.run.path}/summary.json", summary)
+
+    def _predictions(self, name: str) -> dict[str, np.ndarray]:
+        return held_out_predictions(self.run, name, self.split)
+
+    def _rank(self) -> None:
+        for name, entry in self.entries.items():
+            if entry["val"] and name not in self._held:
+                found = self._predictions(name)
+                rows, speed = found["held_rows"], entry["images_per_second"]
+                is_folded = np.isin(rows, self.split.rows("train")).any()
+                self._held[name] = HeldOut(name, rows, found["held"], bool(is_folded), speed)
+        self._order = ranking(list(self._held.values()), self.split)
+        for name in self._order:
+            pair = self._held[name], self._held[self._order[0]]
+            rows = shared_rows(*pair, self.split)
+            against = {"photos": len(rows), "macro_f1": gap(*pair, rows, self.split).lead}
+            self.entries[name]["against_best"] = against
 
     def _test_draws(self, name: str) -> np.ndarray:
         if name not in self._draws:
@@ -118,10 +156,11 @@ class Leaderboard:
     def _majority_baseline(self) -> dict[str, Any]:
         split, result = self.split, {}
         counts = np.bincount(split.labels[split.rows("train")], minlength=len(split.classes))
-        for name in ("val", "test"):
-            rows = split.rows(name)
+        others = split.rows("train", "val")
+        for name, rows in (("val", others[split.judging(others)]), ("test", split.rows("test"))):
             prior = np.tile(counts / counts.sum(), (len(rows), 1))
-            result[name] = scores_with_intervals(split.labels[rows], prior, split.units[rows])
+            result[name] = scores(labels := split.labels[rows], prior)
+        result["test"] = scores_with_intervals(labels, prior, split.units[rows])
         return result
 
     def _write_trials(self) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +34,7 @@ class Learner:
         task, device = self.task, self.team.device
         torch.manual_seed(task.seed)
         self.module, blocks = self._build()
+        self.is_tuning = bool(blocks)
         self.module.to(device)
         torch.manual_seed(task.seed + self.team.rank)  # each worker draws its own dropout
         self.parallel: nn.Module = self.module
@@ -44,7 +46,6 @@ class Learner:
             )
         self.optimiser = make_optimiser(self.module, self.setting, blocks)
         dtype = precision.fast_dtype(device.type)
-        self.is_mixed = dtype != torch.float32
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         weights = balanced_weights(task.train_labels, task.classes)
         weights = weights if self.setting.class_weights else np.ones_like(weights)
@@ -59,11 +60,12 @@ class Learner:
             shape = (task.embedding_width,)
             return Head(shape, architecture.layers, task.classes, setting.dropout), []
         net = Net(architecture, task.classes, setting.dropout)
-        if not task.pretrained:
+        if not architecture.backbone:
             return net, []
         from imgcls.models.backbones import parameter_blocks
 
-        net.trunk.load_pretrained(task.pretrained)
+        if task.pretrained:
+            net.trunk.load_pretrained(task.pretrained)
         if task.initial_head:
             net.head.load_state_dict({k: torch.tensor(v) for k, v in task.initial_head.items()})
         blocks = parameter_blocks(net.trunk.body)
@@ -75,7 +77,7 @@ class Learner:
 
     def start_epoch(self) -> None:
         self.parallel.train()
-        if self.task.pretrained:  # its head was fitted to features under the stored statistics
+        if self.is_tuning:  # its head was fitted to features under the stored statistics
             for norm in self.norms:
                 norm.eval()
 
@@ -84,7 +86,7 @@ class Learner:
         self.steps += 1
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["scale"]
-        if not self.task.pretrained:
+        if not self.is_tuning:
             # A plain mean at first: a short trial would otherwise be scored on initial statistics.
             for norm in self.norms:
                 norm.momentum = max(0.1, 1 / self.steps)
@@ -102,7 +104,9 @@ class Learner:
         return torch.stack([losses.detach(), correct, torch.ones_like(weights)]).sum(dim=1)
 
     @torch.no_grad()
-    def validation_logits(self, batches: Batches) -> np.ndarray:
+    def validation_logits(
+        self, batches: Batches, on_batch: Callable[[], object] = int
+    ) -> np.ndarray:
         task, device = self.task, self.team.device
         if self.team.size > 1:  # score the statistics that will be saved: the leader's
             for buffer in self.module.buffers():
@@ -114,6 +118,7 @@ class Learner:
         )
         for inputs, positions in batches.val(size):
             table[positions] += F.pad(self.module(inputs), (0, 1), value=1)
+            on_batch()
         table = self.team.sum(table).cpu()
         if not (table[:, -1] == 1).all():
             raise RuntimeError("Validation did not count each image exactly once.")

@@ -1,17 +1,19 @@
 """The one training loop."""
 
 import contextlib
+import functools
 import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import safetensors.torch
 import torch
 
 from imgcls import storage
+from imgcls.evaluation.choice import BlindChoice
 from imgcls.evaluation.metrics import rank, scores, softmax
 from imgcls.models.network import cpu_state
 from imgcls.study import Setting
@@ -20,22 +22,21 @@ from imgcls.training.learner import Learner
 from imgcls.training.optimiser import learning_rate
 from imgcls.training.task import Task
 from imgcls.training.team import Team
-from imgcls.trials import VAL_LOGITS, Trial
+from imgcls.trials import Trial, TrialStore
 
 MIN_SAVE_INTERVAL = 1.0
 SAVE_COST_RATIO = 20  # saving takes at most a twentieth of the time
 CLOCK_INTERVAL = 0.25
-# Of a training step's time, for estimating the first validation, which is always in fp32.
-FORWARD_SHARE, FORWARD_SHARE_OF_MIXED = 0.3, 0.75
+REPORTS = 4  # at fixed shares of the schedule, so that ASHA decides alike on any machine
 
 
 class Clock:
     """How far a trial is through its schedule: by steps or, if they will not fit, by time."""
 
-    def __init__(self, team: Team, seconds: float, steps: int, done: int) -> None:
+    def __init__(self, team: Team, seconds: float, steps: int, done: int, reserve: float) -> None:
         self.team, self.seconds, self.steps, self.first = team, seconds, steps, done
         self.started = time.monotonic()
-        self.reserve = 0.0
+        self.reserve = reserve
         self._time_progress, self._next_look = 0.0, done + 1
 
     @property
@@ -54,6 +55,27 @@ class Clock:
         return min(1.0, max(step / self.steps, self._time_progress))
 
 
+@dataclass
+class Unsaved:
+    weights: dict[str, torch.Tensor] | None = None
+    choice: BlindChoice | None = None
+
+    def write(
+        self, store: TrialStore, trial: Trial, team: Team, going_on: Learner | None = None
+    ) -> None:
+        """The record goes last, so it never names weights that are not there."""
+        weights, self.weights = self.weights, None
+        if not team.is_leader:
+            return
+        if weights:
+            storage.write_bytes(store.weights(trial.id), safetensors.torch.save(weights))
+        if self.choice:
+            storage.write_bytes(store.held_out(trial.id), self.choice.to_bytes())
+        if going_on:
+            storage.write_bytes(store.checkpoint(trial.id), going_on.checkpoint(asdict(trial)))
+        store.write(trial)
+
+
 def train(
     task: Task,
     trial: Trial,
@@ -67,52 +89,69 @@ def train(
     Yields the record and its progress whenever they have been saved. The caller may stop there.
     """
     setting = Setting(**trial.params)
-    batch_size = min(setting.batch_size, len(task.train_labels))
-    steps_per_epoch = len(task.train_labels) // team.size // math.ceil(batch_size / team.size)
-    learner = Learner(task, setting, team)
+    photos = len(task.train_labels) // team.size  # for each worker
+    batch_size = min(max(setting.batch_size, 2 * team.size), photos * team.size)
+    steps_per_epoch = photos // math.ceil(batch_size / team.size)
+    learner, unsaved = Learner(task, setting, team), Unsaved()
     if storage.is_file(checkpoint := task.store.checkpoint(trial.id)):
         saved = Trial(**learner.restore(storage.read_bytes(checkpoint)))
         trial.history, trial.val, trial.seconds = saved.history, saved.val, saved.seconds
         trial.epochs_run = saved.epochs_run
         learner.steps = len(trial.history) * steps_per_epoch
-    clock = Clock(team, seconds, setting.epochs * steps_per_epoch, learner.steps)
-    best_weights, earlier_seconds, next_save = None, trial.seconds, MIN_SAVE_INTERVAL
+        unsaved.choice = BlindChoice.from_bytes(storage.read_bytes(task.store.held_out(trial.id)))
+    steps = setting.epochs * steps_per_epoch
+    clock = Clock(team, seconds, steps, learner.steps, task.validation_seconds)
+    earlier_seconds, next_save = trial.seconds, MIN_SAVE_INTERVAL
 
     while trial.status == "running":
-        epoch = _train_one_epoch(
-            learner, batches, trial, clock, batch_size, steps_per_epoch, on_step
-        )
-        started = clock.elapsed
-        logits = learner.validation_logits(batches)
+        reports = REPORTS * learner.steps // steps
+        try:
+            epoch = _train_one_epoch(
+                learner, batches, trial, clock, batch_size, steps_per_epoch, on_step
+            )
+            started, epochs = clock.elapsed, learner.steps / steps_per_epoch
+            logits = learner.validation_logits(batches, functools.partial(on_step, epochs))
+        except Exception:
+            if unsaved.weights:  # the earlier epochs' best; its checkpoint stays as it is
+                unsaved.write(task.store, trial, team)
+            raise
         clock.reserve = clock.elapsed - started
-        if not (np.isfinite(logits).all() and math.isfinite(epoch["train_loss"])):
+        if np.isfinite(logits).all() and math.isfinite(epoch["train_loss"]):
+            epoch = {"epoch": round(epochs, 2), **epoch, "val_seconds": round(clock.reserve, 3)}
+            _record(learner, trial, epoch, logits, unsaved)
+            losses = [entry["val_loss"] for entry in trial.history]
+            waited = len(losses) - 1 - int(np.argmin(losses))
+            if learner.steps >= steps or (waited >= setting.patience and trial.role != "final"):
+                trial.status = "complete"
+            elif clock.progress(learner.steps) >= 1:
+                trial.status = "shortened"
+        else:
             trial.status, trial.error = (
                 "failed",
                 "the loss became NaN: the learning rate is too high",
             )
-        else:
-            val = scores(task.val_labels, softmax(logits))
-            trial.epochs_run = round(learner.steps / steps_per_epoch, 2)
-            epoch |= {f"val_{name}": val[name] for name in ("loss", "accuracy", "macro_f1")}
-            epoch["val_seconds"] = round(clock.reserve, 3)
-            trial.history.append({"epoch": trial.epochs_run, **epoch})
-            if trial.val is None or rank(val) > rank(trial.val):
-                trial.val = val
-                best_weights = cpu_state(learner.module) | {VAL_LOGITS: torch.tensor(logits)}
-            losses = [entry["val_loss"] for entry in trial.history]
-            stalled = len(losses) - 1 - int(np.argmin(losses)) >= setting.patience
-            if learner.steps >= clock.steps or stalled:
-                trial.status = "complete"
-            elif clock.progress(learner.steps) >= 1:
-                trial.status = "shortened"
         trial.seconds = round(earlier_seconds + clock.elapsed, 2)
-        if team.from_leader(trial.status != "running" or clock.elapsed >= next_save):
+        is_due = trial.status != "running" or REPORTS * learner.steps // steps > reports
+        if team.from_leader(is_due or clock.elapsed >= next_save):
             started = clock.elapsed
-            if team.is_leader:
-                _save(learner, trial, best_weights)
-            best_weights, cost = None, clock.elapsed - started
+            unsaved.write(task.store, trial, team, learner if trial.status == "running" else None)
+            cost = clock.elapsed - started
             next_save = clock.elapsed + max(MIN_SAVE_INTERVAL, SAVE_COST_RATIO * cost)
             yield trial, clock.progress(learner.steps)
+
+
+def _record(
+    learner: Learner, trial: Trial, epoch: dict[str, float], logits: np.ndarray, unsaved: Unsaved
+) -> None:
+    task = learner.task
+    val = scores(task.val_labels, softmax(logits))
+    trial.history.append(epoch | {f"val_{n}": val[n] for n in ("loss", "accuracy", "macro_f1")})
+    trial.epochs_run, this = epoch["epoch"], BlindChoice.of(task.val_labels, logits, task.val_parts)
+    unsaved.choice = BlindChoice.best([unsaved.choice or this, this])
+    if trial.role == "final":
+        unsaved.weights = cpu_state(learner.module)
+    elif trial.val is None or rank(val) > rank(trial.val):
+        trial.val, unsaved.weights = val, cpu_state(learner.module)
 
 
 def _train_one_epoch(
@@ -126,19 +165,16 @@ def _train_one_epoch(
 ) -> dict[str, float]:
     task, team, started = learner.task, learner.team, clock.elapsed
     val_losses = [entry["val_loss"] for entry in trial.history]
+    val_losses = list(task.replayed_losses[: len(val_losses)]) or val_losses
     totals = torch.zeros(3, device=team.device)
     learner.start_epoch()
     epoch = batches.train(batch_size, mix(task.seed, len(trial.history)))
     progress = min(clock.progress(learner.steps), 0.999)
     with contextlib.closing(epoch):  # type: ignore[type-var]
-        for step, (inputs, labels) in enumerate(itertools.islice(epoch, steps), start=1):
+        for inputs, labels in itertools.islice(epoch, steps):
             rate = learning_rate(learner.setting, progress, val_losses)
             totals += learner.step(inputs, labels, rate)
             on_step(learner.steps / steps)
-            if not val_losses and step > 2:
-                each_image = (clock.elapsed - started) / (step * batch_size)
-                share = FORWARD_SHARE_OF_MIXED if learner.is_mixed else FORWARD_SHARE
-                clock.reserve = share * each_image * len(task.val_labels)
             if (progress := clock.progress(learner.steps)) >= 1:
                 break
     loss, correct, images = team.sum(totals).tolist()
@@ -148,13 +184,3 @@ def _train_one_epoch(
         "train_accuracy": correct / images,
         "images_per_second": round(images / (clock.elapsed - started), 1),
     }
-
-
-def _save(learner: Learner, trial: Trial, best_weights: dict[str, torch.Tensor] | None) -> None:
-    """The record goes last, so it never names weights that are not there."""
-    store = learner.task.store
-    if best_weights:
-        storage.write_bytes(store.weights(trial.id), safetensors.torch.save(best_weights))
-    if trial.status == "running":
-        storage.write_bytes(store.checkpoint(trial.id), learner.checkpoint(asdict(trial)))
-    store.write(trial)

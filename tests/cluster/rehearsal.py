@@ -16,7 +16,6 @@ from imgcls.trials import TrialStore
 
 def fetch_weights():
     import timm
-
     from imgcls.search.pretrained import LADDER
 
     for name in ("mobilenetv2_100.ra_in1k", *(rung.backbone.name for rung in LADDER)):

@@ -7,19 +7,19 @@ import pytest
 import safetensors.torch
 import torch
 from helpers import CPU, learnable_pixels, make_task, setting, untrained_model
+from imgcls.training.passes import Weights
 
 import imgcls
 from imgcls.data.cache import write_cached
 from imgcls.models.architecture import FLATTEN, Architecture, Backbone
 from imgcls.models.catalog import ARCHITECTURES
 from imgcls.models.estimators import Projection, fit_estimator, score_grid
-from imgcls.models.folding import fold_norms
+from imgcls.models.folding import for_inference
 from imgcls.models.gradcam import heat_maps, keeping_feature_maps
 from imgcls.models.network import Net, cpu_state
 from imgcls.models.saving import save_model
 from imgcls.study import Network
 from imgcls.training.loop import train
-from imgcls.training.passes import Weights
 from imgcls.trials import Trial
 
 NETWORKS = ARCHITECTURES | {
@@ -35,7 +35,7 @@ PIXELS = Architecture(size=16, layers=(FLATTEN,))
 
 def assert_reloads(model, pixels, folder):
     save_model(model, str(folder))
-    fold_norms(model.net)
+    for_inference(model.net)
     found = [list(p.probabilities.values()) for p in imgcls.load(folder).predict(list(pixels))]
     np.testing.assert_allclose(found, model.probabilities(model.outputs(pixels)[1]), atol=1e-6)
     np.testing.assert_allclose(np.sum(found, axis=1), 1)

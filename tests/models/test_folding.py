@@ -3,7 +3,7 @@ import torch
 from helpers import learnable_pixels
 
 from imgcls.models.architecture import Architecture, Backbone
-from imgcls.models.folding import fold_norms
+from imgcls.models.folding import for_inference
 from imgcls.models.network import Net
 
 
@@ -17,5 +17,5 @@ def test_folding_changes_no_output(name):
     torch.optim.swa_utils.update_bn([pixels], net.trunk)
     with torch.no_grad():
         expected = net.eval().trunk(pixels)
-        torch.testing.assert_close(fold_norms(net).trunk(pixels), expected, atol=2e-3, rtol=2e-3)
+        torch.testing.assert_close(for_inference(net).trunk(pixels), expected, atol=2e-3, rtol=2e-3)
     assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in net.modules())

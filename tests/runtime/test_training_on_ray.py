@@ -8,6 +8,7 @@ import pytest
 import ray
 import torch
 from helpers import CPU, NUMBER_FORMATS, TINY, make_folders, make_task, setting
+from imgcls.training.placement import Placement
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from imgcls.data.audit import audit
@@ -18,7 +19,6 @@ from imgcls.runtime.crew import OwnProcessGroup
 from imgcls.runtime.pipelines import pixel_dataset
 from imgcls.study import Augmentation, Network
 from imgcls.training.learner import Learner
-from imgcls.training.placement import Placement
 
 pytestmark = pytest.mark.ray
 

@@ -5,11 +5,11 @@ import pytest
 from helpers import ROOT
 from hypothesis import given
 from hypothesis import strategies as st
+from imgcls.search.stages import plan_stages
+from imgcls.training.placement import Node, check_workers, final_placement, search_placement
 
 from imgcls import ImgclsError
 from imgcls.options import Options, results_folder
-from imgcls.search.stages import plan_stages
-from imgcls.training.placement import Node, check_workers, final_placement, search_placement
 
 
 def names(job, **options):

@@ -101,7 +101,6 @@ def test_cosine_warms_up_and_ends_at_zero():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_a_model_trained_on_a_gpu_loads_on_a_cpu(tmp_path):
     from helpers import learnable_pixels
-
     from imgcls.training.passes import Weights
 
     assert finished(tmp_path, team=Team(torch.device("cuda")), epochs=10).val["accuracy"] == 1

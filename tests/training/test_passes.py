@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from helpers import make_folders
+from imgcls.training.passes import Pass, Weights
 
 from imgcls import storage
 from imgcls.data.audit import audit
@@ -10,7 +11,6 @@ from imgcls.data.manifest import read_manifest
 from imgcls.data.shards import plan_shards
 from imgcls.models.architecture import Architecture, Backbone
 from imgcls.models.network import Net
-from imgcls.training.passes import Pass, Weights
 
 ATTENTION = Architecture(size=32, backbone=Backbone("test_vit", "mean_max"))
 

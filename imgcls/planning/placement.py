@@ -25,6 +25,7 @@ class Placement:
     """For each worker."""
     concurrent: int = 1
     spread: bool = False
+    """One trial has the whole cluster."""
 
     @property
     def reserved_cpus(self) -> float:
@@ -65,6 +66,6 @@ def final_placement(nodes: Sequence[Node], batch_size: int) -> Placement:
     """One run across all the GPUs, or all the nodes, that its batch can use."""
     useful = max(1, batch_size // MIN_BATCH_PER_WORKER)
     if gpus := sum(node.gpus for node in nodes):
-        return Placement(workers=min(gpus, useful), gpus=1)
+        return Placement(workers=min(gpus, useful), gpus=1, spread=True)
     sizes = [node.cpus for node in nodes if node.cpus]
     return Placement(workers=min(len(sizes), useful), threads=min(sizes), spread=True)

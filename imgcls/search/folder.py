@@ -7,7 +7,7 @@ import shlex
 import sys
 import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from importlib import metadata
 from typing import Any
@@ -21,6 +21,8 @@ from imgcls.options import Options, results_folder
 from imgcls.run import FORMAT, Run, claim
 from imgcls.study import Study
 from imgcls.tables import write_table
+from imgcls.terminal import some
+from imgcls.trials import TrialStore
 
 LIBRARIES = ("imgcls", "ray", "torch", "timm", "scikit-learn", "numpy", "pillow")
 OPENING_FILES = (
@@ -34,11 +36,18 @@ OPENING_FILES = (
 FREE_ON_RESUME = ("budget", "results", "name", "resume", "address", "workers", "trials")
 
 
-def start_run(study: Study, options: Options, audit: Audit, split: Split, synthetic: bool) -> Run:
+def start_run(
+    study: Study,
+    options: Options,
+    audit: Audit,
+    split: Split,
+    synthetic: bool,
+    say: Callable[[str], None],
+) -> Run:
     results = results_folder(options.results)
     origin = _describe(study, options, audit, split)
     if options.resume:
-        return _resumed(Run(f"{results}/{options.name}"), origin)
+        return _resumed(Run(f"{results}/{options.name}"), origin, say)
     if options.name:
         if not claim(folder := f"{results}/{options.name}"):
             raise ImgclsError(f"{folder} already exists: choose another --name, or add --resume.")
@@ -74,7 +83,7 @@ def abandon(run: Run) -> None:
     storage.remove_files(run.path, OPENING_FILES)
 
 
-def _resumed(run: Run, origin: dict[str, Any]) -> Run:
+def _resumed(run: Run, origin: dict[str, Any], say: Callable[[str], None]) -> Run:
     if not storage.is_file(f"{run.path}/{RUN_MARKER}"):
         raise ImgclsError(f"There is no run at {run.path} to resume.")
     earlier = run.origin
@@ -88,9 +97,21 @@ def _resumed(run: Run, origin: dict[str, Any]) -> Run:
         for part in ("study", "data")
         if earlier[f"{part}_key"] != origin[f"{part}_key"]
     ]
+    has_summary = storage.is_file(f"{run.path}/summary.json")
+    kept = [c["name"] for c in run.summary["candidates"] if c["val"]] if has_summary else []
     if changed:
-        raise ImgclsError(
-            f"{run.name} cannot be resumed: {changed[0]} has changed since it started."
+        cause = f"{changed[0]} has changed since it started"
+        if changed[0] == "the data" and earlier["format"] < FORMAT:
+            cause += ", or the earlier imgcls that started it split the photos otherwise"
+        usable = f" Its finished models still open: {some(kept)}." * bool(kept)
+        raise ImgclsError(f"{run.name} cannot be resumed: {cause}.{usable}")
+    if earlier["format"] < FORMAT:
+        for name in set(storage.list_folders(run.state("trials"))) - set(kept):
+            TrialStore(run.path, name).forget_all()
+        storage.write_json(f"{run.path}/{RUN_MARKER}", earlier | {"format": FORMAT})
+        say(
+            f"An earlier imgcls started {run.name}. Its split and finished models are kept "
+            f"({some(kept) or 'there are none'}), and the other candidates start afresh."
         )
     return run
 
@@ -116,7 +137,13 @@ def _describe_split(split: Split) -> dict[str, Any]:
     return {
         "data_key": storage.content_key([(p.digest, p.label, p.split) for p in split.photos]),
         "counts": {name: [counts[name, label] for label in split.classes] for name in SPLITS},
-        "test_groups": len(set(split.units[split.rows("test")].tolist())),
+        "test_groups": len(
+            {
+                u
+                for u, p in zip(split.units.tolist(), split.photos, strict=True)
+                if p.split == "test"
+            }
+        ),
     }
 
 

@@ -1,0 +1,97 @@
+"""What every candidate works with."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from imgcls.data.decode import Preprocessing
+from imgcls.data.shards import PHOTOS_PER_SHARD, Shard, plan_shards
+from imgcls.data.split import Split
+from imgcls.evaluation.calibration import positives_needed
+from imgcls.executor import Executor
+from imgcls.models.architecture import Architecture
+from imgcls.options import Options
+from imgcls.planning import costs
+from imgcls.planning.offers import Load
+from imgcls.run import Run
+from imgcls.terminal import Terminal
+from imgcls.training import gauges
+from imgcls.trials import TrialStore
+
+LEAST_PHOTOS, LEAST_PER_CLASS = 300, 20
+DECODED_TO_MEASURE = 6
+
+
+@dataclass(frozen=True)
+class Result:
+    """What candidates may know of each other: nothing of the test."""
+
+    macro_f1: float
+    photos: int
+    params: dict[str, Any]
+
+
+@dataclass(kw_only=True)
+class Bench:
+    options: Options
+    run: Run
+    cache: str
+    split: Split
+    executor: Executor
+    terminal: Terminal
+    results: dict[str, Result] = field(default_factory=dict)
+    """Best first."""
+    speeds: dict[str, float] = field(default_factory=dict)
+    gauges: dict[str, Callable[[], float]] = field(default_factory=lambda: dict(gauges.GENERAL))
+
+    @property
+    def classes(self) -> int:
+        return len(self.split.classes)
+
+    @property
+    def machine(self) -> costs.Machine:
+        return costs.Machine(self.executor.nodes(), self.speeds)
+
+    def trials(self, candidate: str) -> TrialStore:
+        return TrialStore(self.run.path, candidate)
+
+    def in_turn(self, *splits: str) -> tuple[np.ndarray, int]:
+        """Their rows in the order in which samples take them, and how many every sample has."""
+        least = min(max(LEAST_PHOTOS * 2 // self.classes, 2), LEAST_PER_CLASS)
+        if wanted := self.options.recall_target():
+            least = max(least, positives_needed(wanted[1]))
+        rows = self.split.in_sampling_order(self.split.rows(*splits), least)
+        return rows, min(len(rows), max(LEAST_PHOTOS, least * self.classes * len(splits)))
+
+    def held_out(self, split: str) -> np.ndarray:
+        """All of the test or validation rows, unless scoring so many would waste the budget."""
+        rows, least = self.in_turn(split)
+        count = costs.photos_to_test(len(rows), self.options.budget_seconds(), self.machine)
+        return np.sort(rows[: max(count, least)])
+
+    def shards(
+        self, preprocessing: Preprocessing, rows: np.ndarray, size: int = PHOTOS_PER_SHARD
+    ) -> list[Shard]:
+        photos = [self.split.photos[row] for row in rows]
+        return plan_shards(photos, preprocessing, self.cache, self.split.tones, size)
+
+    def load(self, task: str, gauge: Callable[[], float], units: float = 1) -> Load:
+        """`gauge` gives the seconds for one unit. It runs on a worker, if the planner asks."""
+        self.gauges.setdefault(task, gauge)
+        return Load(task, units)
+
+    def decoding(self) -> Load:
+        if costs.DECODE not in self.speeds:
+            rows = np.arange(min(DECODED_TO_MEASURE, len(self.split.photos)))
+            (shard,) = self.shards(Preprocessing(224), rows)
+            self.gauges[costs.DECODE] = functools.partial(gauges.time_decoding, shard)
+        return Load(costs.DECODE)
+
+    def running(self, architecture: Architecture, photos: float = 1) -> Load:
+        kind = architecture.backbone.name if architecture.backbone else architecture
+        gauge = functools.partial(gauges.time_running, architecture)
+        return self.load(f"run {kind}", gauge, photos * math.prod(architecture.preprocessing.shape))

@@ -1,0 +1,1 @@
+"""The kinds of model that a search can try, one in each file."""

@@ -1,0 +1,59 @@
+"""What the search needs of a candidate: its offers, held-out predictions, and a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from imgcls.bench import Bench
+from imgcls.models.network import Net
+from imgcls.planning.offers import Offer, Step
+from imgcls.trials import Trial
+
+if TYPE_CHECKING:
+    from imgcls.models.estimators import FittedEstimator
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trained:
+    net: Net
+    estimator: "FittedEstimator | None" = None
+    estimator_params: dict[str, Any] | None = None
+    rows: np.ndarray
+    """The photos that it trained on."""
+    train_features: np.ndarray
+    val_features: np.ndarray
+    """Of samples, to tell familiar photos from strange ones."""
+    test_logits: np.ndarray
+    seconds_after_net: float = 0
+    """For each photo that is predicted."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    rows: np.ndarray
+    logits: np.ndarray
+    """For the sorted `rows`, each from a model that neither saw its group nor was chosen on it."""
+    trial: Trial
+    params: dict[str, Any] = field(default_factory=dict)
+    """Beside the trial's."""
+    shortened: str | None = None
+    fit: Callable[[Step], Trained]
+    """Gives the model, on all the labels that the step allows."""
+    refit: Offer | None = None
+    """If `fit` on all labels takes a step of its own."""
+
+
+class Candidate(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def offers(self, bench: Bench) -> list[Offer]:
+        """The ways in which it could run, or do better than it has, best first."""
+
+    def search(self, bench: Bench, step: Step) -> Finding: ...
+
+
+def sample_note(used: int, available: int) -> str | None:
+    return f"trained on {used:,} of {available:,} photos" if used < available else None

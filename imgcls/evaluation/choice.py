@@ -1,0 +1,54 @@
+"""Choosing among settings or epochs without flattering the choice.
+
+The best of many tries scores better on the photos that chose it than on new ones. So the photos are
+cut into parts, and each part's predictions come from the try that the other parts like best.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import safetensors.numpy
+
+from imgcls.evaluation.metrics import rank, scores, softmax
+
+PARTS = 4
+
+
+def parts_of(units: np.ndarray) -> np.ndarray:
+    """Groups stay whole, unless there is only one."""
+    numbers = np.unique(units, return_inverse=True)[1]
+    return (numbers if numbers.any() else np.arange(len(units))) % PARTS
+
+
+@dataclass(frozen=True)
+class BlindChoice:
+    parts: np.ndarray
+    logits: np.ndarray
+    merits: np.ndarray
+    """For each part, how the try behind its logits ranks on the other parts."""
+
+    @classmethod
+    def of(cls, labels: np.ndarray, logits: np.ndarray, parts: np.ndarray) -> "BlindChoice":
+        probabilities, merits = softmax(logits), np.zeros(PARTS)
+        for part in range(PARTS):
+            if (others := parts != part).any():
+                macro_f1, gain = rank(scores(labels[others], probabilities[others]))
+                merits[part] = macro_f1 + 1e-6 * gain
+        return cls(parts, logits, merits)
+
+    @classmethod
+    def best(cls, tries: Iterable["BlindChoice"]) -> "BlindChoice":
+        best, *others = tries
+        for other in others:
+            wins = (other.merits > best.merits)[best.parts, None]
+            logits = np.where(wins, other.logits, best.logits)
+            best = cls(best.parts, logits, np.maximum(best.merits, other.merits))
+        return best
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "BlindChoice":
+        return cls(**safetensors.numpy.load(content))
+
+    def to_bytes(self) -> bytes:
+        return safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in vars(self).items()})

@@ -1,0 +1,42 @@
+"""Where work runs. Users get `runtime.executor.RayExecutor`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol, TypeVar
+
+from imgcls.planning.placement import Node, Placement
+from imgcls.training.fits import Fit, Matrix, Scored
+from imgcls.training.proposals import Proposals
+from imgcls.training.task import Inputs, Task
+from imgcls.trials import Trial
+
+Order = TypeVar("Order")
+Result = TypeVar("Result")
+
+
+class Executor(Protocol):
+    def nodes(self) -> list[Node]: ...
+
+    def map(
+        self,
+        function: Callable[[Order], Result],
+        orders: Sequence[Order],
+        name: str,
+        on_gpus: bool = False,
+        per_task: int = 1,
+        largest_pixels: int = 0,
+    ) -> Iterator[Result]:
+        """Each order runs on a core or a GPU, roughly in turn. Results come as they finish."""
+
+    def sweep(self, name: str, fits: Sequence[Fit], matrix: Matrix) -> list[Scored]:
+        """Each fit is a trial on one core."""
+
+    def train(
+        self,
+        task: Task,
+        inputs: Inputs,
+        proposals: Proposals,
+        placement: Placement,
+        on_record: Callable[[Trial], None],
+        on_progress: Callable[[str, float, int], None],
+    ) -> None:
+        """Train each trial that is proposed, and tell `proposals` how it ended."""

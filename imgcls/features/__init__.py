@@ -1,0 +1,1 @@
+"""From pixels to a network's features, computed once for each photo."""

@@ -1,0 +1,179 @@
+"""Every estimate of time: measured speeds, and fixed costs that scale with the machine's pace."""
+
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from imgcls.planning.offers import Load, Offer
+from imgcls.planning.placement import Node, Placement
+
+DECODE, PACE, ARITHMETIC = "decode", "pace", "arithmetic"
+CROWDING = "crowding"  # seconds on the clock for each of a core's, with Ray's own work
+
+# Seconds at a pace of one.
+MEASURE, PASS_START, TUNE_START, TRAIN_START = 3.0, 1.0, 6.0, 11.0
+WORKER_START = 5.0  # Tune and Train use up the processes that had imported torch
+SAVE, REPORT, REPORT_EACH = 1.5, 2.5, 0.4
+
+SAVE_PHOTOS = 20  # building, saving and explaining a backbone take as long as embedding these
+
+MARGIN = 1.35  # on work that cannot be cut short
+THREAD_GAIN, WORKER_GAIN = 0.75, 0.7
+REFIT_ROUNDS = 0.5  # an estimator's one setting, on all photos
+FITS_AT_ONCE = 5
+# Multiply-adds, or their like in time, for each feature of each photo in one fit of a grid.
+FIT_WORK = {"linear": 4000, "knn": 1500, "svm": 15_000, "forest": 25_000}
+USUAL_WIDTH, PCA_WORK = 1500, 12
+TASK_SECONDS, SHARD_SECONDS = 4, 0.7
+TESTED, TESTED_EACH_SECOND = 2000, 20
+TESTED_EACH_CORE_SECOND, TESTED_EACH_GPU_SECOND = 2, 30
+
+
+@dataclass(frozen=True)
+class Machine:
+    nodes: Sequence[Node]
+    speeds: Mapping[str, float]
+    """For each task, the seconds that a unit takes on one core or one GPU."""
+
+    @property
+    def cores(self) -> int:
+        return max(1, sum(node.cpus for node in self.nodes))
+
+    @property
+    def gpus(self) -> int:
+        return sum(node.gpus for node in self.nodes)
+
+    @property
+    def slots(self) -> int:
+        return self.gpus or self.cores
+
+    @property
+    def pace(self) -> float:
+        return self.speeds.get(PACE, 1)
+
+    def seconds(self, loads: Iterable[Load], power: float | None = None) -> float:
+        """On all cores or GPUs, or on `power` times one."""
+        return self.speeds.get(CROWDING, 1.1) * sum(
+            self.speeds[task] * units / (self.cores if task == DECODE else power or self.slots)
+            for task, units in loads
+        )
+
+    def shard_sizes(self, loads: Iterable[Load]) -> tuple[int, int]:
+        """Photos in a shard, and shards in a task: a deadline is kept to a shard's time."""
+        each = max(self.seconds(loads) * self.slots, 1e-6)
+        photos = min(max(int(SHARD_SECONDS / each), 8), 256)
+        return photos, max(1, int(TASK_SECONDS / (photos * each)))
+
+    def ending(self, candidates: int) -> float:
+        return self.pace * (REPORT + REPORT_EACH * candidates)
+
+
+@dataclass(frozen=True)
+class Price:
+    """An offer's parts, in seconds."""
+
+    offer: Offer
+    start: float
+    encode: float
+    learn: float
+    validate: float
+    finish: float
+
+    @classmethod
+    def of(cls, offer: Offer, machine: Machine, placement: Placement) -> "Price":
+        encode, pace = machine.seconds(offer.encode), machine.pace
+        start = offer.uncached_held_out * encode
+        start += pace * PASS_START * bool(encode and (start or offer.cached < offer.photos))
+        power: float = min(machine.cores, FITS_AT_ONCE)
+        start += machine.seconds(offer.prepare, power)
+        if offer.trials:
+            start += pace * TRAIN_START
+            power = power_of(placement) if offer.batch_size else 1
+        finish = pace * (SAVE + WORKER_START * bool(offer.score)) + machine.seconds(offer.score)
+        finish += SAVE_PHOTOS * machine.seconds(x for x in offer.encode if x.task != DECODE)
+        learn, validate = (machine.seconds(x, power) for x in ([offer.learn], offer.validate))
+        return cls(offer, start, encode, learn, validate, MARGIN * finish)
+
+    def fewest_rounds(self, photos: int) -> float:
+        return min(max(self.offer.least_seen / photos, 1), self.offer.rounds)
+
+    def learning(self, photos: int, rounds: float) -> float:
+        return photos * rounds * self.learn + math.ceil(rounds) * self.validate
+
+    def finishing(self, photos: int) -> float:
+        refit = 0 if self.offer.trials else MARGIN * REFIT_ROUNDS * FITS_AT_ONCE / 2
+        return self.finish + refit * photos * self.learn
+
+    def total(self, photos: int, rounds: float | None = None) -> float:
+        encoding = self.encode * max(0, photos - self.offer.cached)
+        learning = self.learning(photos, rounds or self.fewest_rounds(photos))
+        return self.start + encoding + learning + self.finishing(photos)
+
+    @property
+    def least(self) -> float:
+        return self.total(self.offer.least_photos)
+
+    @property
+    def full(self) -> float:
+        return self.total(self.offer.photos, self.offer.rounds)
+
+    @property
+    def most(self) -> float:
+        return self.total(self.offer.photos, self.offer.rounds * max(1, self.offer.trials))
+
+    @property
+    def cache_saves(self) -> float:
+        return self.encode * self.offer.cached
+
+
+def power_of(placement: Placement) -> float:
+    """A trial's speed, where one core's or one GPU's is one."""
+    each = placement.gpus or max(1, THREAD_GAIN * placement.threads)
+    return each * max(1, WORKER_GAIN * placement.workers)
+
+
+def fit_load(family: str, width: int | None, classes: int, views: int) -> Load:
+    return Load(ARITHMETIC, FIT_WORK[family] * (width or USUAL_WIDTH) * max(1, classes / 8) * views)
+
+
+def grid_rounds(components: Sequence[int | None], width: int | None) -> float:
+    return sum(min(1, (size or math.inf) / (width or USUAL_WIDTH)) for size in components)
+
+
+def pca_load(photos: int, width: int | None) -> Load:
+    return Load(
+        ARITHMETIC, PCA_WORK * min(photos, width or USUAL_WIDTH) * (width or USUAL_WIDTH) ** 2
+    )
+
+
+def at_depth(offer: Offer, measured: float, depth: float, from_tokens: bool) -> Offer:
+    """A backward pass costs two forward ones, in the blocks that train. Tokens skip the others."""
+    forward = depth if from_tokens else 1
+
+    def scaled(loads: Iterable[Load], factor: float) -> tuple[Load, ...]:
+        return tuple(Load(task, units * factor) for task, units in loads)
+
+    return replace(
+        offer,
+        encode=() if from_tokens else offer.encode,
+        learn=scaled([offer.learn], (forward + 2 * depth) / (1 + 2 * measured))[0],
+        validate=scaled(offer.validate, forward),
+        score=scaled(offer.score, forward),
+    )
+
+
+def outlasts_tune(fit_seconds: float, machine: Machine) -> bool:
+    return fit_seconds > TUNE_START * machine.pace
+
+
+def another_trial_fits(durations: Sequence[float], seconds: float) -> bool:
+    """Only whole ones: a second shortened trial would learn less than the first."""
+    return seconds > statistics.median(durations or [0])
+
+
+def photos_to_test(available: int, budget: float, machine: Machine) -> int:
+    """From the machine's shape and not its speed, so that a command always tests the same ones."""
+    rate = machine.gpus * TESTED_EACH_GPU_SECOND or machine.cores * TESTED_EACH_CORE_SECOND
+    affordable = max(min(TESTED, TESTED_EACH_SECOND * budget), rate * budget, 100)
+    return available if available < 1.5 * affordable else int(affordable)

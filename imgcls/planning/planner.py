@@ -1,0 +1,252 @@
+"""The planner: from the time left, the speeds, the offers and the lead so far, to the next step."""
+
+import bisect
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from imgcls.planning import costs
+from imgcls.planning.costs import Machine, Price
+from imgcls.planning.offers import Measure, Offer, Step, Stop
+from imgcls.planning.placement import Placement, final_placement, search_placement
+
+FIRST_SHARE, FIRST_SECONDS = 0.3, (25, 90)
+SPARE_FOR_TRIALS = 0.25  # the rest is for the optional candidates, which gain more from it
+TUNE_SHARE = 0.05
+HORIZON = 3600  # for an optional candidate, when there is no budget
+ENOUGH_PHOTOS = 5000  # beyond these, larger features gain more than further photos do
+STRETCH = 1.35  # a share may be overrun by this much rather than leave photos out
+WITHIN_REACH = 0.02
+PERFECT, PERFECT_PHOTOS = 0.995, 200
+
+
+@dataclass(frozen=True)
+class Lead:
+    candidate: str
+    macro_f1: float
+    photos: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Situation:
+    now: float
+    deadline: float
+    machine: Machine
+    offers: Sequence[Offer]
+    """Those of each candidate come best first."""
+    lead: Lead | None = None
+    models: int = 0
+    cache_saved: float = 0
+    workers: int | None = None
+
+    @property
+    def left(self) -> float:
+        return self.deadline - self.now - self.machine.ending(self.models + 1)
+
+    def placement(self, offer: Offer, spread: bool) -> Placement:
+        nodes = self.machine.nodes
+        apart = search_placement(nodes, self.workers or 1, offer.shares_gpu)
+        if spread and offer.batch_size and not self.workers:
+            return max(apart, final_placement(nodes, offer.batch_size), key=costs.power_of)
+        return apart
+
+    def price(self, offer: Offer, spread: bool = True) -> Price:
+        return Price.of(offer, self.machine, self.placement(offer, spread))
+
+
+def plan(situation: Situation) -> Measure | Step | Stop:
+    wanted: dict[str, list[Offer]] = {}
+    notes: dict[str, str] = {}
+    for offer in situation.offers:
+        if reason := _why_pointless(situation, offer):
+            notes[offer.candidate] = reason
+        else:
+            wanted.setdefault(offer.candidate, []).append(offer)
+    first, core, optional = (
+        [offers for offers in wanted.values() if offers[0].standing in standings]
+        for standings in (["first"], ["asked", "general"], ["optional", "refit"])
+    )
+    is_alone = len(wanted) == 1
+    for tier in filter(None, (first, core, optional)):
+        tasks = {task for offers in tier for offer in offers for task in offer.tasks}
+        if unknown := frozenset(tasks | {costs.PACE}) - situation.machine.speeds.keys():
+            if not situation.lead or situation.left > 4 * costs.MEASURE * situation.machine.pace:
+                return Measure(unknown)
+            notes |= {offers[0].candidate: "the budget had no time left for it" for offers in tier}
+            continue
+        if tier is first:
+            step = _early_model(situation, first[0], is_alone)
+        elif tier is core:
+            step = _next_core(situation, core, bool(optional))
+        else:
+            step = _next_optional(situation, optional)
+        if step:
+            return step
+        notes |= {offers[0].candidate: _what_it_needs(situation, offers) for offers in tier}
+    reason = "; ".join(f"{name}: {note}" for name, note in notes.items())
+    return Stop(reason or "every candidate has been tried", notes)
+
+
+def _why_pointless(situation: Situation, offer: Offer) -> str | None:
+    if not (lead := situation.lead) or offer.standing == "asked":
+        return None
+    if offer.standing == "refit":
+        spans = situation.placement(offer, spread=True) != situation.placement(offer, spread=False)
+        return None if spans or offer.candidate == lead.candidate else "only the winner is refitted"
+    if lead.macro_f1 >= PERFECT and lead.photos >= PERFECT_PHOTOS:
+        return f"nothing is left to gain: held-out macro-F1 is {lead.macro_f1:.3f}"
+    if offer.promise < lead.macro_f1 - WITHIN_REACH:
+        return f"it is unlikely to catch up with {lead.candidate}"
+    return None
+
+
+def _early_model(situation: Situation, offers: Sequence[Offer], is_alone: bool) -> Step | None:
+    """On a huge set it takes a sample, and offers again later."""
+    left, (least, most) = situation.left, FIRST_SECONDS
+    seconds = min(max(left * (1 if is_alone else FIRST_SHARE), least), most, left)
+    return _step(situation, offers, left if left == math.inf else seconds, left, forced=True)
+
+
+def _next_core(
+    situation: Situation, core: Sequence[Sequence[Offer]], more_follow: bool
+) -> Step | None:
+    """Admit the cheapest while their least fits, then fill each evenly up to its full run."""
+    prices = [[situation.price(offer) for offer in offers] for offers in core]
+    prices.sort(key=lambda ways: (ways[0].offer.follows, min(way.least for way in ways)))
+    admitted: list[list[Price]] = []
+    shares: list[float] = []
+    for ways in prices:
+        least = min(way.least for way in ways)
+        if sum(shares) + least <= situation.left and _step(
+            situation, [way.offer for way in ways], situation.left - sum(shares), math.inf
+        ):
+            admitted, shares = [*admitted, ways], [*shares, least]
+    if not admitted:  # however short the budget, a run ends with a model
+        cheapest, left = [way.offer for way in prices[0]], situation.left
+        return None if situation.lead else _step(situation, cheapest, left, left, forced=True)
+    latest = situation.left - sum(shares[1:])
+    usual = [next(way.offer for way in ways if not way.offer.lavish) for ways in admitted]
+    shares = _filled(shares, [situation.price(o, False).full for o in usual], situation.left)
+    spare = (situation.left - sum(shares)) * (SPARE_FOR_TRIALS if more_follow else 1)
+    mosts = [situation.price(ways[0].offer, False).most for ways in admitted]
+    share = _filled(shares, mosts, sum(shares) + spare)[0]
+    if situation.left == math.inf or (len(admitted) == 1 and not more_follow):
+        share = situation.left
+    offers = [way.offer for way in admitted[0]]
+    return _step(situation, offers, share, latest) or _step(situation, offers, latest, latest)
+
+
+def _filled(shares: Sequence[float], wants: Sequence[float], total: float) -> list[float]:
+    shares, spare = list(shares), total - sum(shares)
+    order = sorted(range(len(shares)), key=lambda i: wants[i] - shares[i])
+    for served, i in enumerate(order):
+        more = max(0, min(wants[i] - shares[i], spare / (len(order) - served)))
+        shares[i], spare = shares[i] + more, spare - more
+    return shares
+
+
+def _next_optional(situation: Situation, optional: Sequence[Sequence[Offer]]) -> Step | None:
+    """A network would use all the time, so before it come the fits that leave it half."""
+    seconds = situation.left if situation.left < math.inf else HORIZON
+
+    def turn(offers: Sequence[Offer]) -> tuple[bool, bool, float]:
+        best = offers[0]
+        is_quick = not best.trials and situation.price(best).full <= seconds / 2
+        return best.standing != "refit", not is_quick, -best.promise
+
+    steps = (_step(situation, o, seconds, situation.left) for o in sorted(optional, key=turn))
+    return next(filter(None, steps), None)
+
+
+def _step(
+    situation: Situation,
+    offers: Sequence[Offer],
+    seconds: float,
+    latest: float,
+    forced: bool = False,
+) -> Step | None:
+    """The best way that has enough photos in `seconds`; or else the one with the most."""
+    prices = [situation.price(offer) for offer in offers]
+    held_back = _held_back(situation, prices)
+    sized = []
+    for price in prices:
+        offer = price.offer
+        room = (seconds - held_back * _is_new(offer)) / (2 if offer.lavish else 1)
+        photos = bisect.bisect_right(range(1, offer.photos + 1), room, key=price.total)
+        if photos >= offer.least_photos:
+            sized.append((min(photos / min(offer.photos, ENOUGH_PHOTOS), 1), price, photos))
+    if not (sized or forced):
+        return None
+    cheapest = min(prices, key=lambda price: price.least)
+    _, price, photos = max(
+        sized or [(0, cheapest, cheapest.offer.least_photos)], key=lambda way: way[0]
+    )
+    offer, latest = price.offer, min(latest, STRETCH * seconds)
+    if not offer.trials:  # the deadline settles a near miss better than an estimate can
+        photos = offer.photos if price.total(offer.photos) <= latest else photos
+        return _fitting(situation, price, photos, latest)
+    return _training(situation, offer, photos, seconds)
+
+
+def _fitting(situation: Situation, price: Price, photos: int, seconds: float) -> Step:
+    start, rounds = situation.machine.pace * costs.TUNE_START, price.fewest_rounds(photos)
+    is_in_a_hurry = price.offer.standing == "first" and situation.left < HORIZON / 6
+    on_tune = start <= TUNE_SHARE * situation.left and not is_in_a_hurry
+    on_tune &= situation.left - price.total(photos) > 2 * start
+    search_by = situation.now + seconds - price.finishing(photos)
+    search_by = min(
+        search_by + start * on_tune,
+        situation.now + situation.left - price.finishing(photos) - start * on_tune / 2,
+    )
+    return Step(
+        offer=price.offer,
+        photos=photos,
+        rounds=price.offer.rounds,
+        encode_by=search_by - price.learning(photos, rounds) - start * on_tune,
+        search_by=search_by,
+        on_tune=on_tune,
+        cache_saves=price.cache_saves,
+    )
+
+
+def _training(situation: Situation, offer: Offer, photos: int, seconds: float) -> Step:
+    """Trials run side by side if one worker can finish one, and else one runs across all."""
+    spread = offer.standing == "refit" or situation.price(offer, False).full > seconds
+    price, refit = situation.price(offer, spread), situation.price(offer).full * STRETCH
+    if offer.standing != "refit" and seconds >= price.full + refit:
+        seconds -= refit * (situation.left - seconds < refit)  # in case it wins
+    fixed = price.total(photos, 1) - price.learning(photos, 1)
+    search_by = situation.now + seconds - price.finish
+    needed = price.learning(photos, price.fewest_rounds(photos))
+    return Step(
+        offer=offer,
+        photos=photos,
+        rounds=min(offer.rounds, max(1, (seconds - fixed) / price.learning(photos, 1))),
+        encode_by=search_by - needed - situation.machine.pace * costs.TRAIN_START,
+        search_by=search_by,
+        validation=price.validate,
+        placement=situation.placement(offer, spread),
+        cache_saves=price.cache_saves,
+    )
+
+
+def _is_new(offer: Offer) -> bool:
+    embeds = any(load.task != costs.DECODE for load in offer.encode)
+    return embeds and 2 * offer.cached < offer.least_photos
+
+
+def _held_back(situation: Situation, prices: Sequence[Price]) -> float:
+    """What the cache saves is not spent on other features, or each repeat would embed anew."""
+    own, offer = max(price.cache_saves for price in prices), prices[0].offer
+    if offer.standing == "optional":
+        return situation.cache_saved
+    return situation.cache_saved + own if own or offer.standing == "general" else 0
+
+
+def _what_it_needs(situation: Situation, offers: Sequence[Offer]) -> str:
+    prices = [situation.price(offer) for offer in offers]
+    minutes = math.ceil((least := min(price.least for price in prices)) / 60)
+    needs = f"{minutes} minute{'s' * (minutes > 1)}" if minutes < 120 else f"{minutes // 60} hours"
+    if least <= min(situation.left, HORIZON):
+        return f"needs about {needs} more than this budget would leave without the cache"
+    return f"needs about {needs}" + " to refit" * (offers[0].standing == "refit")

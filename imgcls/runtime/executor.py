@@ -1,0 +1,75 @@
+"""The executor that users get: maps run on Ray Data, sweeps on Tune, and networks on Train."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import ray
+
+from imgcls.data.decode import BYTES_PER_PIXEL
+from imgcls.executor import Order, Result
+from imgcls.planning.placement import Node, Placement
+from imgcls.runtime import cluster, pipelines
+from imgcls.runtime.mailbox import PROGRESS, Assignment, Channel, open_mailbox
+from imgcls.training.fits import Fit, Matrix, Scored
+from imgcls.training.proposals import Proposals
+from imgcls.training.task import Encoded, Inputs, Task
+from imgcls.trials import Trial
+
+NEGLIGIBLE_BYTES = 2**28
+RESIDENT_BYTES = 2 * 2**30
+
+
+class RayExecutor:
+    def nodes(self) -> list[Node]:
+        return cluster.nodes()
+
+    def map(
+        self,
+        function: Callable[[Order], Result],
+        orders: Sequence[Order],
+        name: str,
+        on_gpus: bool = False,
+        per_task: int = 1,
+        largest_pixels: int = 0,
+    ) -> Iterator[Result]:
+        memory = BYTES_PER_PIXEL * largest_pixels
+        limit = min(memory, cluster.task_memory()) if memory > NEGLIGIBLE_BYTES else None
+        return pipelines.distribute(
+            function, orders, name, on_gpus * cluster.gpus(), per_task, limit
+        )
+
+    def sweep(self, name: str, fits: Sequence[Fit], matrix: Matrix) -> list[Scored]:
+        from imgcls.runtime.sweep import run_sweep  # Tune takes a second to import
+
+        return run_sweep(name, fits, matrix)
+
+    def train(
+        self,
+        task: Task,
+        inputs: Inputs,
+        proposals: Proposals,
+        placement: Placement,
+        on_record: Callable[[Trial], None],
+        on_progress: Callable[[str, float, int], None],
+    ) -> None:
+        from imgcls.runtime.network_search import search_network
+
+        if isinstance(inputs, Encoded):
+            work = Assignment(task=task, encoded=ray.put(inputs))
+        else:
+            work = Assignment(
+                task=task,
+                datasets={
+                    name: pipelines.pixel_dataset(shards, f"{task.network.name}-{name}")
+                    for name, shards in vars(inputs).items()
+                },
+                resident=placement.gpus > 0
+                and pipelines.shard_bytes([*inputs.train, *inputs.val]) <= RESIDENT_BYTES,
+            )
+        with Channel(self._mailbox, PROGRESS).relayed_to(lambda message: on_progress(*message)):
+            search_network(work, proposals, placement, self._mailbox, on_record)
+
+    @functools.cached_property
+    def _mailbox(self) -> Any:
+        return open_mailbox()

@@ -1,0 +1,150 @@
+"""The search itself: ask the planner, do as it says, and enter the result."""
+
+import errno
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from imgcls.bench import Bench, Result
+from imgcls.candidates.contract import Candidate, Finding
+from imgcls.data.cache import trim_cache
+from imgcls.data.entries import SPLITS, Skipped
+from imgcls.data.shards import LostPhotosError, find_lost
+from imgcls.errors import ImgclsError, describe
+from imgcls.planning.offers import Measure, Offer, Step, Stop
+from imgcls.planning.planner import Lead, Situation, plan
+from imgcls.report.text import describe_skipped
+from imgcls.search.finish import finish
+from imgcls.search.folder import record_loss
+from imgcls.search.leaderboard import Leaderboard
+
+DISK_FULL = "No space left on device"
+
+
+@dataclass
+class Search:
+    bench: Bench
+    board: Leaderboard
+    candidates: Sequence[Candidate]
+    deadline: float
+    failed: set[str] = field(default_factory=set)
+    awaiting_refit: dict[str, Finding] = field(default_factory=dict)
+    cache_saved: float = 0
+
+    def run(self) -> str:
+        """Gives the reason for stopping."""
+        while True:
+            try:
+                step = plan(situation := self._situation())
+                if isinstance(step, Stop):
+                    break
+                if isinstance(step, Measure):
+                    self._measure(step, situation.offers)
+                else:
+                    self._take(step)
+            except LostPhotosError as error:
+                self._go_on_without(find_lost(self.bench.split.photos) or error.lost)
+        for name, note in step.notes.items():
+            if name not in self.board.entries:
+                self._mark(name, "not run", note)
+        return step.reason
+
+    def _situation(self) -> Situation:
+        bench, ranked = self.bench, self.board.ranked()
+        everything = len(bench.split.rows("train", "val"))
+        unlearnable = len(bench.split.rows("val")) * bench.split.own_val
+        bench.results = {
+            e["name"]: Result(
+                e["val"]["macro_f1"], e.get("trained_on", everything) + unlearnable, e["params"]
+            )
+            for e in ranked
+        }
+        offers = [o for c in self.candidates if c.name not in self.failed for o in c.offers(bench)]
+        offers += [finding.refit for finding in self.awaiting_refit.values() if finding.refit]
+        leads = (Lead(e["name"], e["val"]["macro_f1"], e.get("held_out", 0)) for e in ranked)
+        return Situation(
+            now=time.time(),
+            deadline=self.deadline,
+            machine=bench.machine,
+            offers=offers,
+            lead=next(leads, None),
+            models=len(ranked),
+            cache_saved=self.cache_saved,
+            workers=bench.options.workers,
+        )
+
+    def _measure(self, step: Measure, offers: Sequence[Offer]) -> None:
+        bench, orders = self.bench, [(task, self.bench.gauges[task]) for task in sorted(step.tasks)]
+        bench.terminal.doing("Measuring this hardware")
+        for task, found in bench.executor.map(_gauge, orders, "Measuring speeds", on_gpus=True):
+            if isinstance(found, float):
+                bench.speeds[task] = found
+                continue
+            for name in {offer.candidate for offer in offers if task in offer.tasks}:
+                self._fail(name, found)
+
+    def _take(self, step: Step) -> None:
+        bench, name = self.bench, step.offer.candidate
+        is_refit = step.offer.standing == "refit"
+        self.cache_saved += step.cache_saves * (name not in bench.results)
+        try:
+            if is_refit:
+                finding = self.awaiting_refit.pop(name)
+            else:
+                finding = next(c for c in self.candidates if c.name == name).search(bench, step)
+            entry = finish(bench, name, finding, finding.fit(step))
+        except LostPhotosError:
+            if name not in self.board.entries:
+                bench.trials(name).forget_all()  # they were scored on other rows
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            if DISK_FULL in str(error):  # every other candidate would fail too
+                raise OSError(errno.ENOSPC, DISK_FULL) from error
+            return self._fail(name, describe(error))
+        self.board.add(entry)
+        if finding.refit and not is_refit:
+            self.awaiting_refit[name] = finding
+        said = f"validation macro-F1 {entry['val']['macro_f1']:.3f} on {entry['held_out']:,} photos"
+        bench.terminal.say(
+            f"{name}: " + (f"refitted on {entry['trained_on']:,} photos" if is_refit else said)
+        )
+        trim_cache(bench.cache)
+
+    def _fail(self, name: str, cause: str) -> None:
+        self.failed.add(name)
+        if name in self.bench.results:
+            self.bench.terminal.say(f"{name} keeps its model; training it further failed: {cause}")
+        else:
+            self._mark(name, "failed", cause)
+
+    def _mark(self, name: str, status: str, note: str) -> None:
+        self.board.add_unscored(name, status, note)
+        self.bench.terminal.say(f"{name}: {status}: {note}")
+
+    def _go_on_without(self, lost: Sequence[Skipped]) -> None:
+        bench, paths = self.bench, {file.path for file in lost}
+        rows = [row for row, photo in enumerate(bench.split.photos) if photo.path in paths]
+        left = bench.split.without(rows)
+        if len(set(left.labels[left.rows("train")])) < 2 or not all(
+            len(left.rows(n)) for n in SPLITS
+        ):
+            raise ImgclsError(
+                f"Too few photos are left; for example {lost[0].path}: {lost[0].reason}"
+            )
+        for line in describe_skipped([vars(file) for file in lost]):
+            bench.terminal.say(line)
+        self.board.leave_out(rows)
+        bench.split, self.awaiting_refit = self.board.split, {}  # their rows have other numbers now
+        record_loss(bench.run, bench.split, lost)
+
+
+def _gauge(order: tuple[str, Callable[[], float]]) -> tuple[str, float | str]:
+    task, gauge = order
+    try:
+        return task, gauge()
+    except LostPhotosError:
+        raise
+    except Exception as error:
+        return task, describe(error)

@@ -1,0 +1,83 @@
+"""The selector: candidates are compared on the held-out photos that they share, photo by photo."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from imgcls.data.split import Split
+from imgcls.evaluation.metrics import summarise
+
+BLOCKS = 100  # of whole groups, for the jackknife
+CLEAR_LEAD, STEADY_LEAD = 2, 0.5  # standard errors
+NEGLIGIBLE = 0.002
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    name: str
+    rows: np.ndarray
+    probabilities: np.ndarray
+    """Calibrated."""
+    is_cross_validated: bool
+    images_per_second: float
+
+
+@dataclass(frozen=True)
+class Gap:
+    lead: float
+    error: float
+
+
+def ranking(candidates: Sequence[HeldOut], split: Split) -> list[str]:
+    """The steadiest and fastest holds each place until another beats it."""
+    left = sorted(candidates, key=lambda c: (not c.is_cross_validated, -c.images_per_second))
+    names = []
+    while left:
+        holder = left[0]
+        for challenger in left[1:]:
+            holder = challenger if _beats(challenger, holder, split) else holder
+        names.append(holder.name)
+        left = [candidate for candidate in left if candidate is not holder]
+    return names
+
+
+def shared_rows(a: HeldOut, b: HeldOut, split: Split) -> np.ndarray:
+    rows = np.intersect1d(a.rows, b.rows)
+    return rows[split.judging(rows)]
+
+
+def gap(a: HeldOut, b: HeldOut, rows: np.ndarray, split: Split, soft: bool = False) -> Gap:
+    """`a`'s macro-F1 less `b`'s. Soft F1 counts probabilities, not answers, and varies less."""
+    blocks = np.unique(split.units[rows], return_inverse=True)[1] % BLOCKS
+    counts = np.stack([_counts(c, rows, split.labels[rows], blocks, soft) for c in (a, b)])
+    whole = counts.sum(axis=1, keepdims=True)
+    lead = float(np.subtract(*summarise(whole)["macro_f1"])[0])
+    if counts.shape[1] < 2:
+        return Gap(lead, 1 / len(rows) ** 0.5)
+    without_each = np.subtract(*summarise(whole - counts)["macro_f1"])
+    return Gap(lead, float(without_each.std() * (len(without_each) - 1) ** 0.5))
+
+
+def _beats(challenger: HeldOut, holder: HeldOut, split: Split) -> bool:
+    """A clear lead decides. In a near tie the probabilities do, on all the photos both held out."""
+    judges = shared_rows(challenger, holder, split)
+    answers = gap(challenger, holder, judges, split)
+    if abs(answers.lead) > max(CLEAR_LEAD * answers.error, NEGLIGIBLE):
+        return answers.lead > 0
+    soft = gap(challenger, holder, np.intersect1d(challenger.rows, holder.rows), split, soft=True)
+    is_less_steady = holder.is_cross_validated and not challenger.is_cross_validated
+    return soft.lead > max(STEADY_LEAD * soft.error * is_less_steady, NEGLIGIBLE)
+
+
+def _counts(
+    candidate: HeldOut, rows: np.ndarray, labels: np.ndarray, blocks: np.ndarray, soft: bool
+) -> np.ndarray:
+    """Shaped (blocks, 3, classes): hits, true and predicted."""
+    given = candidate.probabilities[np.searchsorted(candidate.rows, rows)]
+    given = given if soft else np.arange(given.shape[1]) == given.argmax(axis=1)[:, None]
+    counts = np.zeros((blocks.max() + 1, 3, given.shape[1]))
+    np.add.at(counts[:, 0], (blocks, labels), given[np.arange(len(rows)), labels])
+    np.add.at(counts[:, 1], (blocks, labels), 1)
+    counts[:, 2] = (np.arange(len(counts))[:, None] == blocks) @ given.astype(np.float32)
+    return counts

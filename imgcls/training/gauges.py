@@ -1,0 +1,94 @@
+"""Speeds, measured where the work will run: the seconds for one unit on one core or one GPU."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from imgcls.data.shards import Shard
+from imgcls.hardware import keep_freed_memory
+from imgcls.models.architecture import Architecture
+from imgcls.planning import costs
+from imgcls.training.task import Task
+
+PACE_SECONDS = 0.02  # what `time_pace` takes where the planner's fixed costs hold
+GAUGE_SECONDS, MOST_REPEATS = 0.3, 6
+
+
+def _quickest(work: Callable[[], object], on_gpu: bool = False) -> float:
+    """The first call warms up. A core's own clock is not misled by Ray's processes starting."""
+    clock = time.perf_counter if on_gpu else time.thread_time
+    times: list[float] = []
+    while len(times) < 2 + 2 * on_gpu or (sum(times) < GAUGE_SECONDS and len(times) < MOST_REPEATS):
+        started = clock()
+        work()
+        times.append(clock() - started)
+    return max(min(times), 1e-6)
+
+
+def time_pace() -> float:
+    """Starting processes, importing and drawing all go at the pace of plain Python."""
+    return _quickest(lambda: {str(n): n for n in range(100_000)}) / PACE_SECONDS
+
+
+def time_arithmetic() -> float:
+    square = np.ones((512, 512), np.float32)
+    with threadpool_limits(1):
+        return _quickest(lambda: square @ square) / len(square) ** 3
+
+
+GENERAL = {costs.PACE: time_pace, costs.ARITHMETIC: time_arithmetic}
+
+
+def time_decoding(shard: Shard) -> float:
+    count = len(shard.paths)
+    return _quickest(replace(shard, places=(None,) * count, to_store=()).read) / count
+
+
+def time_running(architecture: Architecture) -> float:
+    """For each value of the input."""
+    from imgcls.models.folding import for_inference
+    from imgcls.models.model import run_net
+    from imgcls.models.network import Net
+
+    device, pixels = _batch(architecture, math.inf)
+    net = for_inference(Net(architecture, 2)).to(device)
+    return _quickest(lambda: run_net(net, pixels.numpy()), device.type == "cuda") / pixels.numel()
+
+
+def time_training(task: Task) -> float:
+    import torch
+
+    from imgcls.data.augment import augment
+    from imgcls.training.learner import Learner
+    from imgcls.training.team import Team
+
+    setting, augmentation = task.network.reference, task.network.augmentation
+    device, inputs = _batch(task.network.architecture, setting.batch_size)
+    if task.embedding_width:
+        inputs, augmentation = torch.randn(setting.batch_size, task.embedding_width), None
+    inputs, labels = inputs.to(device), torch.zeros(len(inputs), dtype=torch.int64, device=device)
+    learner = Learner(task, replace(setting, optimizer="adam"), Team(device))
+    learner.start_epoch()
+
+    def step() -> object:
+        batch = augment(inputs, augmentation, 0) if augmentation else inputs
+        return learner.step(batch, labels, 0).tolist()
+
+    return _quickest(step, device.type == "cuda") / len(inputs)
+
+
+def _batch(architecture: Architecture, most: float) -> tuple:
+    import torch
+
+    from imgcls.models.model import batch_size_for
+    from imgcls.models.precision import worker_device
+
+    keep_freed_memory()
+    device = worker_device()
+    count = batch_size_for(architecture.size, device) // (1 if device.type == "cuda" else 2)
+    shape = (int(max(2, min(count, most))), *architecture.preprocessing.shape)
+    return device, torch.randint(256, shape, dtype=torch.uint8)

@@ -1,0 +1,73 @@
+"""Searches without Ray: the same candidates, loop and planner, on an executor in this process."""
+
+import time
+
+import numpy as np
+import safetensors.torch
+import timm
+import torch
+from helpers import CPU
+
+from imgcls.errors import describe
+from imgcls.options import Options
+from imgcls.planning.placement import Node
+from imgcls.search.driver import run_study
+from imgcls.study import Study
+from imgcls.training.batches import ResidentBatches
+from imgcls.training.fits import run_in_threads
+from imgcls.training.loop import train
+from imgcls.training.task import Encoded
+
+
+class InProcess:
+    def __init__(self):
+        self.mapped = []
+
+    def nodes(self):
+        return [Node(1)]
+
+    def map(self, function, orders, name, *arguments, **options):
+        self.mapped += [(name, order) for order in orders]
+        return map(function, orders)
+
+    def sweep(self, name, fits, matrix):
+        return run_in_threads(fits, matrix)
+
+    def train(self, task, inputs, proposals, placement, on_record, on_progress):
+        if isinstance(inputs, Encoded):
+            views, val, augmentation = inputs.views, inputs.val, None
+        else:
+            views, val = (np.concatenate([s.read() for s in part]) for part in vars(inputs).values())
+            views, augmentation = views[None], task.network.augmentation
+        tensors = map(torch.tensor, (views, task.train_labels, val))
+        batches = ResidentBatches(CPU, *tensors, augmentation)
+        while trial := proposals.propose():
+            try:
+                for record, _ in train(task, trial, batches, CPU, proposals.end - time.time()):
+                    on_record(record)
+            except Exception as error:
+                trial.status, trial.error = "failed", describe(error)
+            proposals.note(trial)
+
+    def embedded(self):
+        passes = (order for name, order in self.mapped if name.startswith("Embedding"))
+        return [path for order in passes for path in order.shard.paths]
+
+
+def search(data, *candidates, executor=None, on_ray=False, **options):
+    """With no candidates, the general study."""
+    study = Study(name="test", candidates=candidates, pretrained=not candidates)
+    executor = None if on_ray else executor or InProcess()
+    options = Options(**{"budget": "none"} | options)
+    return run_study(study, data, options, time.time(), executor=executor)
+
+
+def entries(run):
+    return {entry["name"]: entry for entry in run.summary["candidates"]}
+
+
+def tiny_backbone(folder):
+    """Options that put a very small, untrained transformer in place of the pretrained ones."""
+    torch.manual_seed(0)
+    safetensors.torch.save_file(timm.create_model("test_vit").state_dict(), folder / "w.safetensors")
+    return {"models": f"test_vit={folder}/w.safetensors", "image_size": 32, "epochs": 1, "trials": 1}
