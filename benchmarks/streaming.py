@@ -36,7 +36,9 @@ with tempfile.TemporaryDirectory() as scratch:
     )
     result = {
         "photos": photos,
-        "shards_gb": round(sum(s.size for s in storage.file_stats(f"{scratch}/cache/shards").values()) / 1e9, 2),
+        "shards_gb": round(
+            sum(s.size for s in storage.file_stats(f"{scratch}/cache/shards").values()) / 1e9, 2
+        ),
         "object_store_gb": OBJECT_STORE_BYTES / 1e9,
         "status": best_entry(Run(f"{scratch}/run").summary)["status"],
     }

@@ -18,6 +18,7 @@ def prepare_process() -> None:
     gc.set_threshold(OBJECTS_PER_COLLECTION)
     # Faulty metadata and large sizes are the decoder's to judge, and it names the file.
     warnings.filterwarnings("ignore", module="PIL")
+    warnings.filterwarnings("ignore", "lbfgs failed to converge")  # it is stopped on purpose
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot show is no error
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -75,6 +75,7 @@ def make_task(network, folder, count=24, team=CPU, **fields):
         classes=2,
         train_labels=labels,
         val_labels=val_labels,
+        val_parts=np.arange(7) % 4,
         store=store,
         **fields,
     )

@@ -6,17 +6,31 @@ import numpy as np
 import safetensors.torch
 import timm
 import torch
-from helpers import CPU
+from helpers import CPU, TINY, setting
 
 from imgcls.errors import describe
+from imgcls.models.architecture import FLATTEN, Architecture
 from imgcls.options import Options
 from imgcls.planning.placement import Node
 from imgcls.search.driver import run_study
-from imgcls.study import Study
+from imgcls.study import Estimator, Network, Range, Study
 from imgcls.training.batches import ResidentBatches
 from imgcls.training.fits import run_in_threads
 from imgcls.training.loop import train
 from imgcls.training.task import Encoded
+
+PIXELS = Architecture(size=16, layers=(FLATTEN,))
+SVM = Estimator(
+    name="svm",
+    family="svm",
+    features=PIXELS,
+    grid={"kernel": ("linear", "rbf"), "C": (1, 10)},
+    components=(None, 4, 2400),
+    reference={"kernel": "rbf", "C": 1},
+)
+NETWORK = Network(
+    name="tiny", architecture=TINY, reference=setting(), search={"lr": Range(1e-4, 1e-2)}
+)
 
 
 class InProcess:
@@ -37,7 +51,9 @@ class InProcess:
         if isinstance(inputs, Encoded):
             views, val, augmentation = inputs.views, inputs.val, None
         else:
-            views, val = (np.concatenate([s.read() for s in part]) for part in vars(inputs).values())
+            views, val = (
+                np.concatenate([s.read() for s in part]) for part in vars(inputs).values()
+            )
             views, augmentation = views[None], task.network.augmentation
         tensors = map(torch.tensor, (views, task.train_labels, val))
         batches = ResidentBatches(CPU, *tensors, augmentation)
@@ -69,5 +85,12 @@ def entries(run):
 def tiny_backbone(folder):
     """Options that put a very small, untrained transformer in place of the pretrained ones."""
     torch.manual_seed(0)
-    safetensors.torch.save_file(timm.create_model("test_vit").state_dict(), folder / "w.safetensors")
-    return {"models": f"test_vit={folder}/w.safetensors", "image_size": 32, "epochs": 1, "trials": 1}
+    safetensors.torch.save_file(
+        timm.create_model("test_vit").state_dict(), folder / "w.safetensors"
+    )
+    return {
+        "models": f"test_vit={folder}/w.safetensors",
+        "image_size": 32,
+        "epochs": 1,
+        "trials": 1,
+    }

@@ -15,7 +15,7 @@ def test_the_run_folder(bridge_run):
     folder, _, done = bridge_run
     summary = json.loads((folder / "summary.json").read_text())
     assert (summary["format"], summary["classes"], summary["synthetic"]) == (
-        1,
+        2,
         AWKWARD_CLASSES,
         False,
     )
@@ -23,7 +23,10 @@ def test_the_run_folder(bridge_run):
         ("cnn", 3),
         ("mobilenetv2", 3),
     }
-    assert summary["best"] == max(summary["candidates"], key=lambda c: c["val"]["macro_f1"])["name"]
+    assert (summary["best"], summary["candidates"][0]["trained_on"]) == (
+        summary["candidates"][0]["name"],
+        105 - summary["tested_on"],
+    )
     per_model = {
         f"{kind}_{name}"
         for kind in ("curves", "confusion", "gradcam")
@@ -93,7 +96,7 @@ def test_evaluate_with_a_class_absent(bridge_run, tmp_path):
     everything, some = (
         json.loads(run("evaluate", folder, d, "--json").stdout) for d in (data, tmp_path / "some")
     )
-    training = [row for row in read_csv(folder / "split.csv") if row["split"] == "train"]
+    training = [row for row in read_csv(folder / "split.csv") if row["split"] != "test"]
     assert (everything["images"], everything["trained_on"]) == (105 - len(training), len(training))
     assert some["images"] + some["trained_on"] == 84
     assert some["trained_on"] == sum(row["label"] != "007" for row in training)

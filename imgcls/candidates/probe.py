@@ -48,7 +48,7 @@ class Probe:
                 is_larger = size > earlier.params["image_size"]
                 least = int(earlier.photos * (1 if is_larger else WORTH_REPEATING))
                 offer, promise = (
-                    replace(offer, standing="optional"),
+                    replace(offer, standing="again"),
                     earlier.macro_f1 + HOPE_OF_MORE,
                 )
             least = min(max(least, offer.least_photos), offer.photos)

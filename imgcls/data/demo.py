@@ -89,13 +89,13 @@ DEFECTS: list[Callable[[int, Random], np.ndarray | float]] = [
 
 
 def _concrete(kind: int, size: int, random: Random) -> Image.Image:
-    grey = random.uniform(115, 185) + random.uniform(2, 7) * _noise(size, 4, random)
+    grey = random.uniform(135, 165) + random.uniform(2, 5) * _noise(size, 4, random)
     grey += random.uniform(2, 7) * _noise(size, size // 2, random)
-    grey += random.uniform(0.2, 1) * DEFECTS[kind % len(DEFECTS)](size, random)
+    grey += random.uniform(0.6, 2) * DEFECTS[kind % len(DEFECTS)](size, random)
     # A trace of some other defect, so that the classes overlap as real ones do.
-    grey += random.uniform(0, 0.3) * DEFECTS[random.integers(len(DEFECTS))](size, random)
+    grey += random.uniform(0, 0.5) * DEFECTS[random.integers(len(DEFECTS))](size, random)
     return Image.fromarray(
-        (grey[..., None] * random.normal(1, 0.02, 3)).clip(0, 255).astype(np.uint8)
+        (grey[..., None] * random.normal(1, 0.01, 3)).clip(0, 255).astype(np.uint8)
     )
 
 

@@ -49,6 +49,10 @@ class Split:
         index = {name: i for i, name in enumerate(self.classes)}
         return np.array([index[photo.label] for photo in self.photos])
 
+    @cached_property
+    def digests(self) -> np.ndarray:
+        return np.array([photo.digest for photo in self.photos], object)
+
     def rows(self, *splits: str) -> np.ndarray:
         return np.flatnonzero(np.isin(self._names, splits))
 

@@ -34,11 +34,12 @@ class Store:
     """Named after everything but the photo that the records depend on."""
 
     def find(self, digests: Sequence[str]) -> list[Place | None]:
-        found: dict[str, Place | None] = dict.fromkeys(digests)
+        found: dict[str, Place] = {}
         packs = [f"{self.folder}/{n}" for n in storage.list_names(self.folder) if n[-5:] == ".pack"]
+        wanted = set(digests if packs else ())
         for index in map_in_threads(_index, packs):
-            found |= {digest: place for digest, place in index.items() if digest in found}
-        return [found[digest] for digest in digests]
+            found |= {digest: index[digest] for digest in index.keys() & wanted}
+        return list(map(found.get, digests)) if found else [None] * len(digests)
 
     def write(self, digests: Sequence[str], records: np.ndarray) -> None:
         parts = [HEADER.pack(len(digests), records[0].nbytes), bytes.fromhex("".join(digests))]
@@ -63,12 +64,16 @@ def read_records(
         with contextlib.suppress(OSError), storage.open_file(pack) as file:
             file.seek(first)
             span = memoryview(file.read(last + CHECKSUM_BYTES - first))
+            sound: dict[int, np.ndarray] = {}
             for position, place in wanted.items():
                 content, rest = span[place.start - first : place.end - first], place.end - first
                 if span[rest : rest + CHECKSUM_BYTES] == _checksum(digests[position], content):
-                    records[position] = np.frombuffer(content, dtype).copy()
-            # A damaged pack would hide its replacement.
-            (mark_used if wanted.keys() <= records.keys() else storage.remove)(pack)
+                    sound[position] = np.frombuffer(content, dtype).copy()
+            if len(sound) == len(wanted):
+                records |= sound
+                mark_used(pack)
+            else:
+                storage.remove(pack)  # or it would hide its replacement
     return records
 
 

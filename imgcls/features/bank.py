@@ -95,7 +95,7 @@ class Features:
         return read_records(digests, self._store(kind).find(digests), dtype)
 
     def _digests(self, rows: np.ndarray) -> list[str]:
-        return [self.bench.split.photos[row].digest for row in rows.tolist()]
+        return self.bench.split.digests[rows].tolist()
 
     def _store(self, kind: str) -> Store:
         shape, backbone = self.architecture, self.architecture.backbone

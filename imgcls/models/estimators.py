@@ -10,6 +10,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
+from threadpoolctl import threadpool_limits
 
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.metrics import balanced_weights
@@ -17,6 +18,7 @@ from imgcls.evaluation.metrics import balanced_weights
 Params = dict[str, Any]
 Grid = Mapping[str, Sequence[Any]]
 
+LINEAR_STEPS = 20  # for each C; ten times as many gain nothing on held-out photos
 VOTE_FLOOR = 1e-3  # no class is impossible for want of a vote
 ABSENT_LOGIT = -1e4  # for a class that training never saw
 
@@ -91,7 +93,10 @@ def linear_path(
     penalties: Sequence[float], x: np.ndarray, y: np.ndarray, classes: int
 ) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
     """Each C with its weights and biases. A fit starts from the last, and so takes few steps."""
-    model, weights = LogisticRegression(max_iter=200, warm_start=True), balanced_weights(y, classes)
+    model, weights = (
+        LogisticRegression(max_iter=LINEAR_STEPS, warm_start=True),
+        balanced_weights(y, classes),
+    )
     for penalty in sorted(penalties):
         model.set_params(C=penalty).fit(x, y, weights[y])
         weight, bias = model.coef_, model.intercept_
@@ -110,7 +115,8 @@ def fit_linear(
     classes: int,
 ) -> dict[str, np.ndarray]:
     """With the largest C, as a dense layer for raw features: the projection is folded in."""
-    *_, (_, weight, bias) = linear_path(penalties, projection(features), y, classes)
+    with threadpool_limits(1):  # NumPy's and SciPy's pools would fight
+        *_, (_, weight, bias) = linear_path(penalties, projection(features), y, classes)
     weight = weight if projection.components is None else weight @ projection.components
     weight = (weight / projection.scale).astype(np.float32)
     return {"output.weight": weight, "output.bias": bias - weight @ projection.mean}

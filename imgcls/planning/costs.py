@@ -12,22 +12,21 @@ DECODE, PACE, ARITHMETIC = "decode", "pace", "arithmetic"
 CROWDING = "crowding"  # seconds on the clock for each of a core's, with Ray's own work
 
 # Seconds at a pace of one.
-MEASURE, PASS_START, TUNE_START, TRAIN_START = 3.0, 1.0, 6.0, 11.0
+MEASURE, PASS_START, TUNE_START, TRAIN_START = 3.0, 1.0, 6.0, 9.0
 WORKER_START = 5.0  # Tune and Train use up the processes that had imported torch
-SAVE, REPORT, REPORT_EACH = 1.5, 2.5, 0.4
+SAVE, REPORT, REPORT_EACH = 1.0, 3.0, 0.4
 
 SAVE_PHOTOS = 20  # building, saving and explaining a backbone take as long as embedding these
 
 MARGIN = 1.35  # on work that cannot be cut short
-THREAD_GAIN, WORKER_GAIN = 0.75, 0.7
-REFIT_ROUNDS = 0.5  # an estimator's one setting, on all photos
+THREAD_EXPONENT, WORKER_GAIN = 0.65, 0.7
 FITS_AT_ONCE = 5
 # Multiply-adds, or their like in time, for each feature of each photo in one fit of a grid.
-FIT_WORK = {"linear": 4000, "knn": 1500, "svm": 15_000, "forest": 25_000}
+FIT_WORK = {"linear": 1800, "knn": 1500, "svm": 15_000, "forest": 25_000}
 USUAL_WIDTH, PCA_WORK = 1500, 12
 TASK_SECONDS, SHARD_SECONDS = 4, 0.7
-TESTED, TESTED_EACH_SECOND = 2000, 20
-TESTED_EACH_CORE_SECOND, TESTED_EACH_GPU_SECOND = 2, 30
+TESTED, TESTED_EACH_SECOND = (2000, 20_000), 20
+TESTED_EACH_CORE_SECOND, TESTED_EACH_GPU_SECOND = 0.5, 10
 
 
 @dataclass(frozen=True)
@@ -79,6 +78,7 @@ class Price:
     learn: float
     validate: float
     finish: float
+    refit: float
 
     @classmethod
     def of(cls, offer: Offer, machine: Machine, placement: Placement) -> "Price":
@@ -93,7 +93,8 @@ class Price:
         finish = pace * (SAVE + WORKER_START * bool(offer.score)) + machine.seconds(offer.score)
         finish += SAVE_PHOTOS * machine.seconds(x for x in offer.encode if x.task != DECODE)
         learn, validate = (machine.seconds(x, power) for x in ([offer.learn], offer.validate))
-        return cls(offer, start, encode, learn, validate, MARGIN * finish)
+        refit = 0 if offer.trials else learn * power  # on one core
+        return cls(offer, start, encode, learn, validate, MARGIN * finish, MARGIN * refit)
 
     def fewest_rounds(self, photos: int) -> float:
         return min(max(self.offer.least_seen / photos, 1), self.offer.rounds)
@@ -102,8 +103,7 @@ class Price:
         return photos * rounds * self.learn + math.ceil(rounds) * self.validate
 
     def finishing(self, photos: int) -> float:
-        refit = 0 if self.offer.trials else MARGIN * REFIT_ROUNDS * FITS_AT_ONCE / 2
-        return self.finish + refit * photos * self.learn
+        return self.finish + photos * self.refit
 
     def total(self, photos: int, rounds: float | None = None) -> float:
         encoding = self.encode * max(0, photos - self.offer.cached)
@@ -111,8 +111,13 @@ class Price:
         return self.start + encoding + learning + self.finishing(photos)
 
     @property
+    def caution(self) -> float:
+        """A slow start must still leave a network the time to learn."""
+        return (MARGIN - 1) * self.start * bool(self.offer.trials)
+
+    @property
     def least(self) -> float:
-        return self.total(self.offer.least_photos)
+        return self.total(self.offer.least_photos) + self.caution
 
     @property
     def full(self) -> float:
@@ -129,12 +134,13 @@ class Price:
 
 def power_of(placement: Placement) -> float:
     """A trial's speed, where one core's or one GPU's is one."""
-    each = placement.gpus or max(1, THREAD_GAIN * placement.threads)
+    each = placement.gpus or placement.threads**THREAD_EXPONENT
     return each * max(1, WORKER_GAIN * placement.workers)
 
 
 def fit_load(family: str, width: int | None, classes: int, views: int) -> Load:
-    return Load(ARITHMETIC, FIT_WORK[family] * (width or USUAL_WIDTH) * max(1, classes / 8) * views)
+    outputs = max(min(classes - 1, 5), classes / 4) if family == "linear" else 1
+    return Load(ARITHMETIC, FIT_WORK[family] * (width or USUAL_WIDTH) * outputs * views)
 
 
 def grid_rounds(components: Sequence[int | None], width: int | None) -> float:
@@ -175,5 +181,5 @@ def another_trial_fits(durations: Sequence[float], seconds: float) -> bool:
 def photos_to_test(available: int, budget: float, machine: Machine) -> int:
     """From the machine's shape and not its speed, so that a command always tests the same ones."""
     rate = machine.gpus * TESTED_EACH_GPU_SECOND or machine.cores * TESTED_EACH_CORE_SECOND
-    affordable = max(min(TESTED, TESTED_EACH_SECOND * budget), rate * budget, 100)
-    return available if available < 1.5 * affordable else int(affordable)
+    affordable = max(min(TESTED[0], TESTED_EACH_SECOND * budget), min(rate * budget, TESTED[1]))
+    return available if available < 1.5 * affordable or budget == math.inf else int(affordable)

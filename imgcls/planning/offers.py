@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 from imgcls.planning.placement import Placement
 
-Standing = Literal["first", "asked", "general", "optional", "refit"]
+Standing = Literal["first", "asked", "general", "optional", "again", "refit"]
 
 
 class Load(NamedTuple):
@@ -21,7 +21,7 @@ class Offer:
 
     candidate: str
     standing: Standing
-    """`first` gives the early model. `optional` has what time `asked` and `general` leave."""
+    """`first` gives the early model. The last three have what `asked` and `general` leave."""
     variant: Any = None
     """The candidate's own name for this way, such as an image size."""
     lavish: bool = False

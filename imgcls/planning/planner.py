@@ -10,7 +10,7 @@ from imgcls.planning.costs import Machine, Price
 from imgcls.planning.offers import Measure, Offer, Step, Stop
 from imgcls.planning.placement import Placement, final_placement, search_placement
 
-FIRST_SHARE, FIRST_SECONDS = 0.3, (25, 90)
+FIRST_SHARE, FIRST_SECONDS = 0.3, (45, 60)
 SPARE_FOR_TRIALS = 0.25  # the rest is for the optional candidates, which gain more from it
 TUNE_SHARE = 0.05
 HORIZON = 3600  # for an optional candidate, when there is no budget
@@ -64,9 +64,8 @@ def plan(situation: Situation) -> Measure | Step | Stop:
             wanted.setdefault(offer.candidate, []).append(offer)
     first, core, optional = (
         [offers for offers in wanted.values() if offers[0].standing in standings]
-        for standings in (["first"], ["asked", "general"], ["optional", "refit"])
+        for standings in (["first"], ["asked", "general"], ["optional", "again", "refit"])
     )
-    is_alone = len(wanted) == 1
     for tier in filter(None, (first, core, optional)):
         tasks = {task for offers in tier for offer in offers for task in offer.tasks}
         if unknown := frozenset(tasks | {costs.PACE}) - situation.machine.speeds.keys():
@@ -75,7 +74,7 @@ def plan(situation: Situation) -> Measure | Step | Stop:
             notes |= {offers[0].candidate: "the budget had no time left for it" for offers in tier}
             continue
         if tier is first:
-            step = _early_model(situation, first[0], is_alone)
+            step = _early_model(situation, first[0])
         elif tier is core:
             step = _next_core(situation, core, bool(optional))
         else:
@@ -83,7 +82,8 @@ def plan(situation: Situation) -> Measure | Step | Stop:
         if step:
             return step
         notes |= {offers[0].candidate: _what_it_needs(situation, offers) for offers in tier}
-    reason = "; ".join(f"{name}: {note}" for name, note in notes.items())
+    alike = {note: [name for name in notes if notes[name] == note] for note in notes.values()}
+    reason = "; ".join(f"{', '.join(names)}: {note}" for note, names in alike.items())
     return Stop(reason or "every candidate has been tried", notes)
 
 
@@ -100,10 +100,11 @@ def _why_pointless(situation: Situation, offer: Offer) -> str | None:
     return None
 
 
-def _early_model(situation: Situation, offers: Sequence[Offer], is_alone: bool) -> Step | None:
+def _early_model(situation: Situation, offers: Sequence[Offer]) -> Step | None:
     """On a huge set it takes a sample, and offers again later."""
     left, (least, most) = situation.left, FIRST_SECONDS
-    seconds = min(max(left * (1 if is_alone else FIRST_SHARE), least), most, left)
+    testing = situation.price(offers[0]).start
+    seconds = min(max(left * FIRST_SHARE, least), most + testing, left)
     return _step(situation, offers, left if left == math.inf else seconds, left, forced=True)
 
 
@@ -171,9 +172,9 @@ def _step(
     sized = []
     for price in prices:
         offer = price.offer
-        room = (seconds - held_back * _is_new(offer)) / (2 if offer.lavish else 1)
+        room = (seconds - price.caution - held_back * _is_new(offer)) / (2 if offer.lavish else 1)
         photos = bisect.bisect_right(range(1, offer.photos + 1), room, key=price.total)
-        if photos >= offer.least_photos:
+        if photos >= offer.least_photos and costs.MARGIN * price.start + price.finish <= latest:
             sized.append((min(photos / min(offer.photos, ENOUGH_PHOTOS), 1), price, photos))
     if not (sized or forced):
         return None
@@ -238,7 +239,7 @@ def _is_new(offer: Offer) -> bool:
 def _held_back(situation: Situation, prices: Sequence[Price]) -> float:
     """What the cache saves is not spent on other features, or each repeat would embed anew."""
     own, offer = max(price.cache_saves for price in prices), prices[0].offer
-    if offer.standing == "optional":
+    if offer.standing in ("optional", "again"):
         return situation.cache_saved
     return situation.cache_saved + own if own or offer.standing == "general" else 0
 
@@ -247,6 +248,7 @@ def _what_it_needs(situation: Situation, offers: Sequence[Offer]) -> str:
     prices = [situation.price(offer) for offer in offers]
     minutes = math.ceil((least := min(price.least for price in prices)) / 60)
     needs = f"{minutes} minute{'s' * (minutes > 1)}" if minutes < 120 else f"{minutes // 60} hours"
+    needs += {"refit": " to refit", "again": " to do better"}.get(offers[0].standing, "")
     if least <= min(situation.left, HORIZON):
-        return f"needs about {needs} more than this budget would leave without the cache"
-    return f"needs about {needs}" + " to refit" * (offers[0].standing == "refit")
+        return f"needs about {needs}, which only the cache has left: it takes a longer --budget"
+    return f"needs about {needs}"

@@ -86,7 +86,7 @@ def describe_evaluation(result: dict[str, Any]) -> Iterator[str]:
     yield from describe_skipped(result["skipped"])
 
 
-def show_leaderboard(terminal: Terminal, run: Run) -> None:
+def show_leaderboard(terminal: Terminal, run: Run, is_early: bool) -> None:
     summary = run.summary
     table = _table("Model", "Val F1", "Test macro-F1 (95%)", "Accuracy", "MB", "Img/s", "Status")
     baseline = summary["baseline"] | {"name": "majority class", "status": "baseline"}
@@ -114,8 +114,8 @@ def show_leaderboard(terminal: Terminal, run: Run) -> None:
             f"{with_interval(recall, 'test_recall')}, "
             f"{recall['review_share']:.0%} of photos to review."
         )
-    if reason := summary["ended_early"]:
-        terminal.say(f"Ended early: {reason}.")
+    if is_early:
+        terminal.say(f"Ended early: {summary['ended']}.")
     if summary["synthetic"]:
         terminal.say("These scores are on synthetic images.")
     terminal.say(f"Finished in {duration(summary['seconds'])}. Best model: {run.best}")

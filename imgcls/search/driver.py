@@ -66,7 +66,7 @@ def run_study(
             terminal.say(_outlook(run, options))
             with _logging_to(run), contextlib.ExitStack() as stack:
                 executor = executor or stack.enter_context(_ray(options, board, cache, terminal))
-                reason = _search(study, options, board, cache, terminal, executor)
+                board.ended = _search(study, options, board, cache, terminal, executor)
         except BaseException as error:
             if isinstance(error, ImgclsError) and not options.resume and not board.entries:
                 abandon(run)
@@ -80,10 +80,8 @@ def run_study(
             raise ImgclsError(f"No model was trained. {next(notes)} (log: {run.path}/ray.log)")
         terminal.doing("Writing the report")
         _write_report(board)
-        unspent, budget = terminal.deadline - time.time(), options.budget_seconds()
-        board.ended = reason if TOLERANCE * budget < unspent < math.inf else None
-        board.publish(finished=True)
-    show_leaderboard(terminal, run)
+    is_early = terminal.deadline - time.time() > TOLERANCE * options.budget_seconds()
+    show_leaderboard(terminal, run, is_early)
     return run
 
 
@@ -149,10 +147,12 @@ def _write_report(board: Leaderboard) -> None:
     from imgcls.report.evidence import save_examples
     from imgcls.report.page import write_report
 
+    board.publish()
     save_examples(board.run, board.split)
     write_report(board.run)
     for name in storage.list_folders(board.run.state("checkpoints")):
         TrialStore(board.run.path, name).clear_scratch()
+    board.publish(finished=True)
 
 
 def _check_recall(split: Split, options: Options) -> None:

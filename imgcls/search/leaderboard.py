@@ -122,7 +122,7 @@ class Leaderboard:
             "seconds": round(time.time() - self.started, 1),
             "synthetic": self.synthetic,
             "finished": finished,
-            "ended_early": self.ended,
+            "ended": self.ended,
             "tested_on": len(self.split.rows("test")),
             "baseline": self._baseline,
             "candidates": candidates,

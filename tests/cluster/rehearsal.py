@@ -16,7 +16,8 @@ from imgcls.trials import TrialStore
 
 def fetch_weights():
     import timm
-    from imgcls.search.pretrained import LADDER
+
+    from imgcls.candidates.roster import LADDER
 
     for name in ("mobilenetv2_100.ra_in1k", *(rung.backbone.name for rung in LADDER)):
         timm.create_model(name, pretrained=True)

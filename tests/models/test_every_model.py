@@ -7,10 +7,10 @@ import pytest
 import safetensors.torch
 import torch
 from helpers import CPU, learnable_pixels, make_task, setting, untrained_model
-from imgcls.training.passes import Weights
 
 import imgcls
 from imgcls.data.cache import write_cached
+from imgcls.features.encoder import Encoder
 from imgcls.models.architecture import FLATTEN, Architecture, Backbone
 from imgcls.models.catalog import ARCHITECTURES
 from imgcls.models.estimators import Projection, fit_estimator, score_grid
@@ -56,7 +56,7 @@ def test_network_fits_saves_and_reloads(name, tmp_path):
     assert min(e["train_loss"] for e in trial.history[1:]) < trial.history[0]["train_loss"]
 
     model = untrained_model(architecture, temperature=1.5)
-    model.net = Weights(architecture, task.store.weights("t"), 2).load()
+    model.net = Encoder(architecture, task.store.weights("t"), 2).load()
     pixels, labels = learnable_pixels(architecture, 4)
     assert_reloads(model, pixels, tmp_path / "model")
     if architecture.has_feature_map:

@@ -4,6 +4,7 @@ from helpers import learnable_pixels
 
 from imgcls.models.architecture import Architecture, Backbone
 from imgcls.models.folding import for_inference
+from imgcls.models.model import run_net
 from imgcls.models.network import Net
 
 
@@ -19,3 +20,9 @@ def test_folding_changes_no_output(name):
         expected = net.eval().trunk(pixels)
         torch.testing.assert_close(for_inference(net).trunk(pixels), expected, atol=2e-3, rtol=2e-3)
     assert not any(isinstance(module, torch.nn.BatchNorm2d) for module in net.modules())
+
+
+def test_a_transformer_gives_the_same_outputs_too():
+    net = Net(architecture := Architecture(size=32, backbone=Backbone("test_vit")), 3)
+    expected = run_net(net, pixels := learnable_pixels(architecture, 4)[0])[0]
+    assert run_net(for_inference(net), pixels)[0] == pytest.approx(expected, abs=1e-4)

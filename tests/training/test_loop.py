@@ -1,6 +1,7 @@
 from dataclasses import asdict
 
 import pytest
+import safetensors.torch
 import torch
 from helpers import CPU, TINY, make_task, setting
 
@@ -9,7 +10,7 @@ from imgcls.study import Augmentation, Network
 from imgcls.training import loop
 from imgcls.training.optimiser import learning_rate
 from imgcls.training.team import Team
-from imgcls.trials import Trial
+from imgcls.trials import Trial, best_trial
 
 NETWORK = Network(name="tiny", architecture=TINY, augmentation=Augmentation(flip=True, rotation=9))
 
@@ -36,7 +37,7 @@ def test_each_step_reports_its_epoch(tmp_path):
     task, batches = make_task(NETWORK, tmp_path, count=16)
     seen, trial = [], Trial("tiny", "t", asdict(setting(epochs=2)))
     list(loop.train(task, trial, batches, CPU, on_step=seen.append))
-    assert seen == [0.5, 1, 1.5, 2]
+    assert seen == [0.5, 1, 1, 1.5, 2, 2]  # validating shows life too
 
 
 def test_steps_use_the_fast_format_and_validation_uses_fp32(tmp_path, number_format):
@@ -76,6 +77,14 @@ def test_nan_fails_the_trial(tmp_path):
     assert trial.status == "failed" and "NaN" in trial.error
 
 
+def test_a_late_nan_keeps_the_best_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "learning_rate", lambda _, __, losses: 1e30 if losses[1:] else 0.1)
+    trial = finished(tmp_path, optimizer="sgd", epochs=100)
+    assert (trial.status, len(trial.history), best_trial([trial])) == ("failed", 2, trial)
+    weights = safetensors.torch.load_file(next(tmp_path.rglob("t.safetensors")))
+    assert all(tensor.abs().max() < 100 for tensor in weights.values())
+
+
 @pytest.mark.parametrize("count", [9, 3])
 def test_one_image_left_over_does_not_break_batch_norm(tmp_path, count):
     architecture = Architecture(size=16, layers=(FLATTEN, dense(8), BATCH_NORM))
@@ -101,9 +110,10 @@ def test_cosine_warms_up_and_ends_at_zero():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_a_model_trained_on_a_gpu_loads_on_a_cpu(tmp_path):
     from helpers import learnable_pixels
-    from imgcls.training.passes import Weights
+
+    from imgcls.features.encoder import Encoder
 
     assert finished(tmp_path, team=Team(torch.device("cuda")), epochs=10).val["accuracy"] == 1
-    net = Weights(TINY, str(next(tmp_path.rglob("t.safetensors"))), 2).load()
+    net = Encoder(TINY, str(next(tmp_path.rglob("t.safetensors"))), 2).load()
     pixels, labels = learnable_pixels(TINY, 7, first=1000)
     assert net(torch.tensor(pixels)).argmax(1).tolist() == labels.tolist()
