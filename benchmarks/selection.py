@@ -52,10 +52,12 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--avx2", action="store_true", help="as on a processor with nothing newer")
     parser.add_argument("--cache", help="by default an empty one, which the seeds share")
+    parser.add_argument("--results", help="where to keep the runs")
     given, runs = parser.parse_args(), []
     program = [sys.executable, given.job, "--data"] if given.job else [*IMGCLS, "tune"]
     with tempfile.TemporaryDirectory() as scratch:
         cache = given.cache or f"{scratch}/cache"
+        results = given.results or scratch
         for seed in range(given.seeds):
             data = given.data
             if given.labels:
@@ -66,14 +68,14 @@ def main() -> None:
                 "--seed",
                 seed,
                 "--results",
-                scratch,
+                results,
                 "--name",
                 seed,
             ]
             timing = timed(
                 [*program, data, *options], IMGCLS_CACHE=cache, **ONLY_AVX2 if given.avx2 else {}
             )
-            summary = Run(f"{scratch}/{seed}").summary
+            summary = Run(f"{results}/{seed}").summary
             scores = {
                 c["name"]: round(c["test"]["macro_f1"], 4)
                 for c in summary["candidates"]

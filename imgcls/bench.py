@@ -32,6 +32,7 @@ class Result:
 
     macro_f1: float
     photos: int
+    """That it trained on or, in a user's validation split, was judged by."""
     params: dict[str, Any]
 
 

@@ -92,9 +92,13 @@ class TrialStore:
         return sorted((Trial(**row) for rows in files for row in rows), key=lambda t: t.started)
 
     def forget_failures(self) -> None:
-        """A resumed run tries them again: the cause, such as a full disk, may be gone."""
+        """A resumed run tries them again: the cause, such as a full disk, may be gone.
+
+        An interrupted refit is planned again too, and then finds its checkpoint.
+        """
         for trial in self.read_all():
-            if trial.status == "failed" and not (trial.val and trial.role != "final"):
+            is_empty = trial.status == "failed" and not trial.val
+            if is_empty or (trial.role == "final" and trial.status in ("running", "failed")):
                 storage.remove(f"{self.records}/{trial.id}.json")
 
     def clear_scratch(self) -> None:

@@ -1,11 +1,8 @@
 """Linear models, KNN, forests and SVMs on frozen features, judged by grouped cross-validation."""
 
-import functools
 import math
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,16 +10,13 @@ import torch
 from imgcls import storage
 from imgcls.bench import Bench
 from imgcls.candidates.contract import Finding, Trained, sample_note
-from imgcls.errors import ImgclsError
-from imgcls.evaluation.choice import BlindChoice, parts_of
-from imgcls.evaluation.metrics import rank, scores, softmax
+from imgcls.candidates.folds import cross_validate
 from imgcls.features.bank import Features
 from imgcls.models.estimators import Projection, fit_estimator, fit_linear
 from imgcls.planning import costs
 from imgcls.planning.offers import Offer, Standing, Step
 from imgcls.study import Estimator
-from imgcls.training.fits import Fit, Matrix, Scored, run_in_threads
-from imgcls.trials import Trial, best_trial
+from imgcls.training.fits import Matrix
 
 MOST_PHOTOS = 6000  # an SVM's kernel matrix grows with the square
 MOST_LINEAR_PHOTOS = 100_000  # their features are held in memory
@@ -56,7 +50,7 @@ class Classical:
             photos=len(rows),
             least_photos=least,
             rounds=rounds,
-            least_seen=FOLDS * FOLDED_PHOTOS if standing != "asked" else least * FOLDS,
+            least_seen=FOLDS * (least if any(spec.components) else FOLDED_PHOTOS),
             encode=plain.loads * views,
             cached=min(view.count_cached(rows) for view in self._views(bench)),
             uncached_held_out=len(test) - plain.count_cached(test),
@@ -75,18 +69,17 @@ class Classical:
             labels=labels,
             classes=bench.classes,
             folds=split.folds(rows),
+            units=split.units[rows],
             learnable=learnable,
         )
-        held, logits, trial, note = self._cross_validate(bench, step, matrix, split.units[rows])
-        is_val, params = matrix.folds == 0, trial.params
+        held = cross_validate(bench, spec, step, matrix)
+        is_val, params = matrix.folds == 0, held.trial.params
 
         def fit(step: Step) -> Trained:
             bench.terminal.doing(f"Refitting {self.name}")
             x = (views if learnable.all() else views[:, learnable]).reshape(-1, views.shape[2])
-            y, sliced = (
-                np.tile(labels[learnable], len(views)),
-                projection.sliced(params["components"]),
-            )
+            y = np.tile(labels[learnable], len(views))
+            sliced = projection.sliced(params["components"])
             encoder, fitted = Features(bench, spec.features).encoder, None
             net = encoder.load(bench.classes if spec.family == "linear" else 0)
             if spec.family == "linear":
@@ -111,11 +104,11 @@ class Classical:
 
         available = split.learnable(split.rows("train", "val")).sum()
         return Finding(
-            rows=rows[held],
-            logits=logits,
-            trial=trial,
+            rows=rows[held.positions],
+            logits=held.logits,
+            trial=held.trial,
             params={"image_size": spec.features.size},
-            shortened=sample_note(learnable.sum(), available) or note,
+            shortened=sample_note(learnable.sum(), available) or held.note,
             fit=fit,
         )
 
@@ -152,80 +145,3 @@ class Classical:
             bench.terminal.doing("Fitting PCA")
             self.projections[key] = projection.with_pca(sample)
         return self.projections[key]
-
-    def _cross_validate(
-        self, bench: Bench, step: Step, matrix: Matrix, units: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, Trial, str | None]:
-        """The first fold chooses the PCA size, and all folds the setting. Gives the held-out
-        positions with their logits, the best trial, and what the budget left out."""
-        spec, labels, is_val = self.estimator, matrix.labels, matrix.folds == 0
-        most = min(len(matrix.scaled) * (matrix.learnable & ~is_val).sum(), matrix.scaled.shape[2])
-        sizes = list(dict.fromkeys(size and int(min(size, most)) for size in spec.components))
-        sizes[1:] = sorted(
-            sizes[1:], key=lambda size: size or most
-        )  # a deadline cuts the dear ones
-        others = np.unique(matrix.folds[~is_val]).tolist()
-        fit = functools.partial(Fit, spec, seed=bench.options.seed, start_by=step.search_by)
-        fits = [fit(size, 0) for size in sizes] + [
-            fit(sizes[0], n) for n in others if not sizes[1:]
-        ]
-        fits[0] = replace(fits[0], start_by=math.inf)
-        bench.terminal.doing(f"Cross-validating {self.name}")
-        done = self._run(bench, fits, matrix, step.on_tune)
-        trials = [self._trials(s, labels[is_val]) for s in done if s.fit.fold == 0]
-        if not (best := best_trial([trial for of_fit in trials for trial in of_fit])):
-            raise ImgclsError(f"every trial failed: {done[0].error}")
-        chosen = next(number for number, of_fit in enumerate(trials) if best in of_fit)
-        if sizes[1:]:
-            on_tune = step.on_tune and costs.outlasts_tune(done[chosen].seconds, bench.machine)
-            done += self._run(bench, [fit(sizes[chosen], n) for n in others], matrix, on_tune)
-
-        # KNN leaves out each k that a fold has too few photos for.
-        folded = [s for s in done if s.fit.components == sizes[chosen] and s.grid]
-        held = np.concatenate([np.flatnonzero(matrix.folds == s.fit.fold) for s in folded])
-        settings = range(len(trials[chosen]))
-        tries = [
-            np.concatenate([s.grid[min(n, len(s.grid) - 1)][1] for s in folded])[held.argsort()]
-            for n in settings
-        ]
-        held.sort()
-        merits = [scores(labels[held], softmax(logits)) for logits in tries]
-        for trial, merit in zip(trials[chosen], merits, strict=True):
-            trial.cv_macro_f1 = merit["macro_f1"]
-        logits = _blindly(labels[held], tries, units[held])
-        if sizes[1:]:
-            every_try = [logits for s in done if s.fit.fold == 0 for _, logits in s.grid]
-            logits[is_val[held]] = _blindly(labels[is_val], every_try, units[is_val])
-        store = bench.trials(self.name)
-        store.forget_all()
-        for of_fit in filter(None, trials):
-            store.write(*of_fit)
-        missed = sum(not s.grid and s.fit.start_by < time.time() for s in done)
-        note = f"the budget left out {missed} of {len(done)} fits" if missed else None
-        return held, logits, trials[chosen][max(settings, key=lambda n: rank(merits[n]))], note
-
-    def _run(self, bench: Bench, fits: list[Fit], matrix: Matrix, on_tune: bool) -> list[Scored]:
-        if on_tune and fits:
-            return bench.executor.sweep(self.name, fits, matrix)
-        return run_in_threads(fits, matrix)
-
-    def _trials(self, scored: Scored, labels: np.ndarray) -> list[Trial]:
-        size: dict[str, Any] = {"components": scored.fit.components}
-        key = storage.content_key(size)[:8]
-        if scored.error:
-            return [Trial(self.name, key, size, "failed", error=scored.error)]
-        is_plain = scored.fit.components is None
-        return [
-            Trial(
-                *(self.name, f"{key}-{number}" if number else key, params | size, "complete"),
-                role="reference" if is_plain and params == self.estimator.reference else "search",
-                val=scores(labels, softmax(logits)),
-                seconds=round(scored.seconds, 2),
-            )
-            for number, (params, logits) in enumerate(scored.grid)
-        ]
-
-
-def _blindly(labels: np.ndarray, tries: Sequence[np.ndarray], units: np.ndarray) -> np.ndarray:
-    parts = parts_of(units)
-    return BlindChoice.best(BlindChoice.of(labels, logits, parts) for logits in tries).logits.copy()

@@ -8,10 +8,11 @@ import numpy as np
 
 from imgcls.bench import Bench
 from imgcls.candidates.contract import Finding
-from imgcls.candidates.network import LEAST_STEPS, Recipe, still_open
+from imgcls.candidates.network import ENOUGH_STEPS, offer_for, search_network, still_open
 from imgcls.candidates.probe import PENALTIES, Probe
+from imgcls.candidates.sources import FromPixels, FromTokens
 from imgcls.features.bank import Features
-from imgcls.models.backbones import outline
+from imgcls.models.backbones import create_backbone
 from imgcls.models.estimators import Projection, fit_linear
 from imgcls.planning import costs
 from imgcls.planning.offers import Offer, Step
@@ -28,6 +29,7 @@ WAYS = (
     (TAIL, False, 1.5, 6),
 )
 HOPE = 0.015
+SLACK = 0.15  # of an epoch; a larger part of one is trained, and the clock ends it
 HEAD_PHOTOS = 20_000
 AUGMENTATION = Augmentation(flip=True, brightness=0.1)
 
@@ -45,11 +47,11 @@ class Finetune:
             return []
         size, rows = probe.params["image_size"], bench.split.rows("train", "val", "test")
         has_tokens = self._features(bench, size).count_cached(rows, "tokens") == len(rows)
-        base, offers = self._recipe(bench, size, TAIL, False, 1).offer(bench, None), []
+        base, offers = offer_for(FromPixels(bench, self._network(bench, size, TAIL, 1)), None), []
         for depth, from_tokens, least, most in WAYS:
             if has_tokens or not from_tokens:
                 epochs = bench.options.epochs or most
-                seen = min(min(least, epochs) * base.photos, LEAST_STEPS[1] * base.batch_size)
+                seen = min(min(least, epochs) * base.photos, ENOUGH_STEPS * base.batch_size)
                 offer = replace(
                     costs.at_depth(base, TAIL, depth, from_tokens),
                     standing="optional",
@@ -64,34 +66,27 @@ class Finetune:
 
     def search(self, bench: Bench, step: Step) -> Finding:
         size, depth, from_tokens = step.offer.variant
-        epochs = math.floor(step.rounds + 0.25)
-        return self._recipe(bench, size, depth, from_tokens, epochs).search(bench, step)
+        is_transformer = hasattr(create_backbone(self.probe.backbone, size), "patch_embed")
+        epochs, lr = math.ceil(step.rounds - SLACK), 5e-5 if is_transformer else 1e-4
+        network = self._network(bench, size, depth, epochs, lr)
+        source = FromTokens(bench, network) if from_tokens else FromPixels(bench, network)
+        return search_network(source, step, "search", partial(self._head, bench, size))
 
     def _features(self, bench: Bench, size: int) -> Features:
         return Features(bench, self.probe.architecture(size))
 
-    def _recipe(self, bench: Bench, size: int, depth: float, tokens: bool, epochs: int) -> Recipe:
-        body = outline(self.probe.backbone, size)
-        lr = 5e-5 if hasattr(body, "patch_embed") else 1e-4
-        network = Network(
+    def _network(
+        self, bench: Bench, size: int, depth: float, epochs: int, lr: float = 1
+    ) -> Network:
+        batch_size = 16 if len(bench.split.rows("train")) < 5000 else 64
+        setting = Setting(optimizer="adamw", schedule="cosine", batch_size=batch_size, depth=depth)
+        return Network(
             name=self.name,
             architecture=self.probe.architecture(size),
-            reference=Setting(
-                lr=lr,
-                optimizer="adamw",
-                schedule="cosine",
-                epochs=epochs,
-                batch_size=16 if len(bench.split.rows("train")) < 5000 else 64,
-                depth=depth,
-            ),
+            reference=replace(setting, lr=lr, epochs=epochs),
             search={"lr": Range(lr / 10, lr * 3, log=True)},
-            augmentation=None if tokens else AUGMENTATION,
-        )
-        return Recipe(
-            network=network.with_options(bench.options),
-            token_width=body.num_features if tokens else 0,
-            initial_head=partial(self._head, bench, size),
-        )
+            augmentation=AUGMENTATION,
+        ).with_options(bench.options)
 
     def _head(self, bench: Bench, size: int, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Fitted anew: the probe's own has seen the validation photos that judge this network."""

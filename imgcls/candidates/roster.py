@@ -54,7 +54,8 @@ def enter_candidates(
             continue
         size = options.image_size or (None if declared.architecture.backbone else scratch_size)
         network = declared.with_options(replace(options, image_size=size))
-        candidates.append(Declared(network, replace(network, search=declared.search) == declared))
+        is_unchanged = replace(network, search=declared.search) == declared
+        candidates.append(Declared(network, "reference" if is_unchanged else "search"))
     candidates += [OnBestProbe(family, GRIDS[family], probes) for family in families]
     return [*candidates, *map(Finetune, probes)]
 

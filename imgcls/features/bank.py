@@ -64,12 +64,13 @@ class Features:
         """The rows that were had in time, sorted, and their features. The first `needed` are."""
         found = self._read(rows, "features", np.float32)
         missing = np.array([at for at in range(len(rows)) if at not in found], int)
-        for part, outputs in self._compute(rows[missing], (missing < needed).sum(), start_by):
-            found |= dict(zip(missing[part].tolist(), outputs.features, strict=True))
+        for outputs in self._compute(rows[missing], (missing < needed).sum(), start_by):
+            found |= zip(missing[outputs.position :], outputs.features, strict=False)
         order = sorted(found, key=rows.__getitem__)
         return rows[order], np.array([found.pop(at) for at in order])
 
-    def tokens(self, rows: np.ndarray, width: int) -> np.ndarray:
+    def tokens(self, rows: np.ndarray) -> np.ndarray:
+        width = self.of(rows[:1])[1].size // 2  # a feature is a class token and a maximum
         for _ in range(2):
             if len(found := self._read(rows, "tokens", np.float16)) == len(rows):
                 return np.array([found.pop(at).reshape(-1, width) for at in range(len(rows))])
@@ -114,8 +115,8 @@ def run_over(
     needed: float = math.inf,
     start_by: float = math.inf,
     **settings: Any,
-) -> Iterator[tuple[slice, Outputs]]:
-    """Each shard's place in `rows`, and its outputs. Their times correct the planner's speeds."""
+) -> Iterator[Outputs]:
+    """Each shard's outputs. Their times correct the planner's speeds."""
     machine, running = bench.machine, bench.running(encoder.architecture)
     size, per_task = machine.shard_sizes([bench.decoding(), running])
     shards = bench.shards(encoder.architecture.preprocessing, rows, size)
@@ -135,6 +136,6 @@ def run_over(
         if outputs:
             advance(count := len(outputs.features))
             times.append((outputs.net_seconds / count / running.units, outputs.crowding))
-            yield slice(outputs.position, outputs.position + count), outputs
+            yield outputs
     if len(times) >= SHARDS_TO_LEARN_FROM:
         bench.speeds[running.task], bench.speeds[costs.CROWDING] = np.median(times, 0).tolist()

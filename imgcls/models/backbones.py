@@ -1,7 +1,6 @@
 """Pretrained timm models: building them, and fetching their weights once for a whole cluster."""
 
 import difflib
-import functools
 from typing import Any
 
 import safetensors.torch
@@ -37,13 +36,6 @@ def create_backbone(backbone: Backbone, size: int, pretrained: bool = False) -> 
     if pretrained and backbone.file:
         options["pretrained_cfg_overlay"] = {"file": backbone.file}
     return timm.create_model(backbone.name, pretrained=pretrained, num_classes=0, **options)
-
-
-@functools.cache
-def outline(backbone: Backbone, size: int) -> Any:
-    """Its structure without weights, which is quick to build."""
-    with torch.device("meta"):
-        return create_backbone(backbone, size)
 
 
 def weights_name(architecture: Architecture) -> str:

@@ -1,6 +1,6 @@
 """What a candidate tells the planner, and what the planner answers."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from imgcls.planning.placement import Placement
@@ -53,6 +53,12 @@ class Offer:
     """After each round."""
     score: tuple[Load, ...] = ()
     """For the test photos, if that takes more than their features."""
+
+    def as_refit(self, photos: int, rounds: float) -> "Offer":
+        """One whole trial, from inputs that are ready."""
+        whole = replace(self, photos=photos, least_photos=photos, rounds=rounds, trials=1)
+        ready = replace(whole, cached=photos, uncached_held_out=0, lavish=False, validate=())
+        return replace(ready, standing="refit", least_seen=photos * rounds)
 
     @property
     def tasks(self) -> set[str]:

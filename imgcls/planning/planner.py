@@ -60,7 +60,7 @@ def plan(situation: Situation) -> Measure | Step | Stop:
     for offer in situation.offers:
         if reason := _why_pointless(situation, offer):
             notes[offer.candidate] = reason
-        else:
+        elif offer.standing != "refit" or _deserves_refit(situation, offer):
             wanted.setdefault(offer.candidate, []).append(offer)
     first, core, optional = (
         [offers for offers in wanted.values() if offers[0].standing in standings]
@@ -88,16 +88,19 @@ def plan(situation: Situation) -> Measure | Step | Stop:
 
 
 def _why_pointless(situation: Situation, offer: Offer) -> str | None:
-    if not (lead := situation.lead) or offer.standing == "asked":
+    if not (lead := situation.lead) or offer.standing in ("asked", "refit"):
         return None
-    if offer.standing == "refit":
-        spans = situation.placement(offer, spread=True) != situation.placement(offer, spread=False)
-        return None if spans or offer.candidate == lead.candidate else "only the winner is refitted"
     if lead.macro_f1 >= PERFECT and lead.photos >= PERFECT_PHOTOS:
         return f"nothing is left to gain: held-out macro-F1 is {lead.macro_f1:.3f}"
     if offer.promise < lead.macro_f1 - WITHIN_REACH:
         return f"it is unlikely to catch up with {lead.candidate}"
     return None
+
+
+def _deserves_refit(situation: Situation, offer: Offer) -> bool:
+    """The leader does, and any network where a cluster makes it quick."""
+    spans = situation.placement(offer, spread=True) != situation.placement(offer, spread=False)
+    return spans or bool(situation.lead and situation.lead.candidate == offer.candidate)
 
 
 def _early_model(situation: Situation, offers: Sequence[Offer]) -> Step | None:
@@ -112,29 +115,27 @@ def _next_core(
     situation: Situation, core: Sequence[Sequence[Offer]], more_follow: bool
 ) -> Step | None:
     """Admit the cheapest while their least fits, then fill each evenly up to its full run."""
-    prices = [[situation.price(offer) for offer in offers] for offers in core]
-    prices.sort(key=lambda ways: (ways[0].offer.follows, min(way.least for way in ways)))
-    admitted: list[list[Price]] = []
-    shares: list[float] = []
-    for ways in prices:
-        least = min(way.least for way in ways)
-        if sum(shares) + least <= situation.left and _step(
-            situation, [way.offer for way in ways], situation.left - sum(shares), math.inf
-        ):
-            admitted, shares = [*admitted, ways], [*shares, least]
+
+    def least(offers: Sequence[Offer]) -> float:
+        return min(situation.price(offer).least for offer in offers)
+
+    core, left = sorted(core, key=lambda offers: (offers[0].follows, least(offers))), situation.left
+    admitted: list[Sequence[Offer]] = []
+    for offers in core:
+        room = left - sum(map(least, admitted))
+        admitted += [offers] if _step(situation, offers, room, room) else []
     if not admitted:  # however short the budget, a run ends with a model
-        cheapest, left = [way.offer for way in prices[0]], situation.left
-        return None if situation.lead else _step(situation, cheapest, left, left, forced=True)
-    latest = situation.left - sum(shares[1:])
-    usual = [next(way.offer for way in ways if not way.offer.lavish) for ways in admitted]
-    shares = _filled(shares, [situation.price(o, False).full for o in usual], situation.left)
-    spare = (situation.left - sum(shares)) * (SPARE_FOR_TRIALS if more_follow else 1)
-    mosts = [situation.price(ways[0].offer, False).most for ways in admitted]
-    share = _filled(shares, mosts, sum(shares) + spare)[0]
-    if situation.left == math.inf or (len(admitted) == 1 and not more_follow):
-        share = situation.left
-    offers = [way.offer for way in admitted[0]]
-    return _step(situation, offers, share, latest) or _step(situation, offers, latest, latest)
+        return None if situation.lead else _step(situation, core[0], left, left, forced=True)
+    latest = left - sum(map(least, admitted[1:]))
+    usual = (next(offer for offer in offers if not offer.lavish) for offers in admitted)
+    shares = _filled([*map(least, admitted)], [situation.price(o, False).full for o in usual], left)
+    spare = (left - sum(shares)) * (SPARE_FOR_TRIALS if more_follow else 1)
+    mosts = [situation.price(offers[0], False).most for offers in admitted]
+    is_all_its_own = left == math.inf or (len(admitted) == 1 and not more_follow)
+    share = left if is_all_its_own else _filled(shares, mosts, sum(shares) + spare)[0]
+    return _step(situation, admitted[0], share, latest) or _step(
+        situation, admitted[0], latest, latest
+    )
 
 
 def _filled(shares: Sequence[float], wants: Sequence[float], total: float) -> list[float]:
@@ -194,11 +195,8 @@ def _fitting(situation: Situation, price: Price, photos: int, seconds: float) ->
     is_in_a_hurry = price.offer.standing == "first" and situation.left < HORIZON / 6
     on_tune = start <= TUNE_SHARE * situation.left and not is_in_a_hurry
     on_tune &= situation.left - price.total(photos) > 2 * start
+    seconds = min(seconds + start, situation.left - start / 2) if on_tune else seconds
     search_by = situation.now + seconds - price.finishing(photos)
-    search_by = min(
-        search_by + start * on_tune,
-        situation.now + situation.left - price.finishing(photos) - start * on_tune / 2,
-    )
     return Step(
         offer=price.offer,
         photos=photos,
@@ -249,6 +247,10 @@ def _what_it_needs(situation: Situation, offers: Sequence[Offer]) -> str:
     minutes = math.ceil((least := min(price.least for price in prices)) / 60)
     needs = f"{minutes} minute{'s' * (minutes > 1)}" if minutes < 120 else f"{minutes // 60} hours"
     needs += {"refit": " to refit", "again": " to do better"}.get(offers[0].standing, "")
-    if least <= min(situation.left, HORIZON):
-        return f"needs about {needs}, which only the cache has left: it takes a longer --budget"
+    if (
+        least <= min(situation.left, HORIZON)
+        and _held_back(situation, prices)
+        and _is_new(offers[-1])
+    ):
+        needs += ", and the time that the cache saved is not spent on new features"
     return f"needs about {needs}"

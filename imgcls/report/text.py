@@ -114,6 +114,10 @@ def show_leaderboard(terminal: Terminal, run: Run, is_early: bool) -> None:
             f"{with_interval(recall, 'test_recall')}, "
             f"{recall['review_share']:.0%} of photos to review."
         )
+    if best and best["note"]:
+        terminal.say(f"{best['name']} was shortened: {best['note']}.")
+    if summary["tested_on"] < (available := sum(run.origin["counts"]["test"])):
+        terminal.say(f"Tested on {summary['tested_on']:,} of the {available:,} test photos.")
     if is_early:
         terminal.say(f"Ended early: {summary['ended']}.")
     if summary["synthetic"]:

@@ -80,6 +80,6 @@ def search_network(
             reduction_factor=2,
             stop_last_trials=False,
         ),
-        num_samples=proposals.most,
-        max_concurrent_trials=min(placement.concurrent, proposals.most),
+        num_samples=proposals.count,
+        max_concurrent_trials=min(placement.concurrent, proposals.count),
     )

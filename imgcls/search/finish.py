@@ -43,8 +43,9 @@ def finish(bench: Bench, name: str, finding: Finding, trained: Trained) -> dict[
         recall |= recall_on_test(test[:, index] >= threshold, test_labels == index, test_units)
     model.card = replace(model.card, scores=results, recall=recall)
     size = save_model(model, bench.run.model(name))
-    arrays = {"held": held, "held_rows": finding.rows, "test": test, "test_rows": test_rows}
-    write_predictions(bench.run, name, arrays | {"test_labels": test_labels})
+    arrays = {"test": test, "test_rows": test_rows, "test_labels": test_labels}
+    arrays |= {"held": held.astype(np.float32), "held_rows": finding.rows}
+    write_predictions(bench.run, name, arrays)
     save_heat_maps(bench.run, split, model, test)
     seconds = bench.machine.seconds([bench.running(model.card.architecture)])
     return {

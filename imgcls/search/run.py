@@ -1,10 +1,12 @@
 """The search itself: ask the planner, do as it says, and enter the result."""
 
+import contextlib
 import errno
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from imgcls.bench import Bench, Result
 from imgcls.candidates.contract import Candidate, Finding
@@ -42,7 +44,8 @@ class Search:
                 if isinstance(step, Measure):
                     self._measure(step, situation.offers)
                 else:
-                    self._take(step)
+                    with self._failing(step.offer.candidate):
+                        self._take(step)
             except LostPhotosError as error:
                 self._go_on_without(find_lost(self.bench.split.photos) or error.lost)
         for name, note in step.notes.items():
@@ -52,15 +55,11 @@ class Search:
 
     def _situation(self) -> Situation:
         bench, ranked = self.bench, self.board.ranked()
-        everything = len(bench.split.rows("train", "val"))
-        unlearnable = len(bench.split.rows("val")) * bench.split.own_val
-        bench.results = {
-            e["name"]: Result(
-                e["val"]["macro_f1"], e.get("trained_on", everything) + unlearnable, e["params"]
-            )
-            for e in ranked
-        }
-        offers = [o for c in self.candidates if c.name not in self.failed for o in c.offers(bench)]
+        bench.results = {e["name"]: self._result(e) for e in ranked}
+        offers: list[Offer] = []
+        for candidate in (c for c in self.candidates if c.name not in self.failed):
+            with self._failing(candidate.name):
+                offers += candidate.offers(bench)
         offers += [finding.refit for finding in self.awaiting_refit.values() if finding.refit]
         leads = (Lead(e["name"], e["val"]["macro_f1"], e.get("held_out", 0)) for e in ranked)
         return Situation(
@@ -74,6 +73,11 @@ class Search:
             workers=bench.options.workers,
         )
 
+    def _result(self, entry: dict[str, Any]) -> Result:
+        split = self.bench.split
+        used = entry.get("trained_on", len(split.photos)) + len(split.rows("val")) * split.own_val
+        return Result(entry["val"]["macro_f1"], used, entry["params"])
+
     def _measure(self, step: Measure, offers: Sequence[Offer]) -> None:
         bench, orders = self.bench, [(task, self.bench.gauges[task]) for task in sorted(step.tasks)]
         bench.terminal.doing("Measuring this hardware")
@@ -86,31 +90,32 @@ class Search:
 
     def _take(self, step: Step) -> None:
         bench, name = self.bench, step.offer.candidate
-        is_refit = step.offer.standing == "refit"
         self.cache_saved += step.cache_saves * (name not in bench.results)
+        searched = self.awaiting_refit.pop(name, None)
+        finding = searched or next(c for c in self.candidates if c.name == name).search(bench, step)
+        self.board.add(entry := finish(bench, name, finding, finding.fit(step)))
+        if searched:
+            bench.terminal.say(f"{name}: refitted on {entry['trained_on']:,} photos")
+        else:
+            self.awaiting_refit |= {name: finding} if finding.refit else {}
+            score, count = entry["val"]["macro_f1"], entry["held_out"]
+            bench.terminal.say(f"{name}: validation macro-F1 {score:.3f} on {count:,} photos")
+        trim_cache(bench.cache)
+
+    @contextlib.contextmanager
+    def _failing(self, name: str) -> Iterator[None]:
+        """An error ends one candidate, and the others go on."""
         try:
-            if is_refit:
-                finding = self.awaiting_refit.pop(name)
-            else:
-                finding = next(c for c in self.candidates if c.name == name).search(bench, step)
-            entry = finish(bench, name, finding, finding.fit(step))
+            yield
         except LostPhotosError:
             if name not in self.board.entries:
-                bench.trials(name).forget_all()  # they were scored on other rows
+                self.bench.trials(name).forget_all()  # they were scored on other rows
             raise
         except Exception as error:
             traceback.print_exc()
             if DISK_FULL in str(error):  # every other candidate would fail too
                 raise OSError(errno.ENOSPC, DISK_FULL) from error
-            return self._fail(name, describe(error))
-        self.board.add(entry)
-        if finding.refit and not is_refit:
-            self.awaiting_refit[name] = finding
-        said = f"validation macro-F1 {entry['val']['macro_f1']:.3f} on {entry['held_out']:,} photos"
-        bench.terminal.say(
-            f"{name}: " + (f"refitted on {entry['trained_on']:,} photos" if is_refit else said)
-        )
-        trim_cache(bench.cache)
+            self._fail(name, describe(error))
 
     def _fail(self, name: str, cause: str) -> None:
         self.failed.add(name)
@@ -127,12 +132,9 @@ class Search:
         bench, paths = self.bench, {file.path for file in lost}
         rows = [row for row, photo in enumerate(bench.split.photos) if photo.path in paths]
         left = bench.split.without(rows)
-        if len(set(left.labels[left.rows("train")])) < 2 or not all(
-            len(left.rows(n)) for n in SPLITS
-        ):
-            raise ImgclsError(
-                f"Too few photos are left; for example {lost[0].path}: {lost[0].reason}"
-            )
+        sizes, (first, *_) = [len(left.rows(name)) for name in SPLITS], lost
+        if len(set(left.labels[left.rows("train")])) < 2 or not all(sizes):
+            raise ImgclsError(f"Too few photos are left; for example {first.path}: {first.reason}")
         for line in describe_skipped([vars(file) for file in lost]):
             bench.terminal.say(line)
         self.board.leave_out(rows)

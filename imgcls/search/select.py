@@ -61,13 +61,20 @@ def gap(a: HeldOut, b: HeldOut, rows: np.ndarray, split: Split, soft: bool = Fal
 
 def _beats(challenger: HeldOut, holder: HeldOut, split: Split) -> bool:
     """A clear lead decides. In a near tie the probabilities do, on all the photos both held out."""
-    judges = shared_rows(challenger, holder, split)
-    answers = gap(challenger, holder, judges, split)
-    if abs(answers.lead) > max(CLEAR_LEAD * answers.error, NEGLIGIBLE):
+    judges, rows = (
+        shared_rows(challenger, holder, split),
+        np.intersect1d(challenger.rows, holder.rows),
+    )
+    answers, soft = (
+        gap(challenger, holder, judges, split),
+        gap(challenger, holder, rows, split, True),
+    )
+    # Few photos give no reliable standard error, so a photo's worth or two is never a lead.
+    if abs(answers.lead) > CLEAR_LEAD * max(answers.error, 1 / len(judges), NEGLIGIBLE):
         return answers.lead > 0
-    soft = gap(challenger, holder, np.intersect1d(challenger.rows, holder.rows), split, soft=True)
-    is_less_steady = holder.is_cross_validated and not challenger.is_cross_validated
-    return soft.lead > max(STEADY_LEAD * soft.error * is_less_steady, NEGLIGIBLE)
+    if holder.is_cross_validated and not challenger.is_cross_validated:
+        return soft.lead > max(STEADY_LEAD * soft.error, 1 / len(rows), NEGLIGIBLE)
+    return soft.lead > NEGLIGIBLE
 
 
 def _counts(

@@ -23,6 +23,7 @@ class Matrix:
     labels: np.ndarray
     classes: int
     folds: np.ndarray
+    units: np.ndarray
     learnable: np.ndarray
 
 

@@ -6,8 +6,9 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from imgcls.planning.costs import another_trial_fits
-from imgcls.study import Network, Range
-from imgcls.trials import Trial, TrialStore
+from imgcls.study import Range
+from imgcls.training.task import Task
+from imgcls.trials import Trial
 
 RANDOM_TRIALS = 4  # Optuna's default of ten would leave most searches wholly random
 MAX_FAILURES_IN_A_ROW = 3
@@ -17,49 +18,48 @@ ATTEMPTS = 20
 class Proposals:
     """It learns from the trials in the run folder, so a resumed search goes on where it was."""
 
-    def __init__(
-        self, network: Network, store: TrialStore, first: Trial, most: int, end: float, seed: int
-    ) -> None:
+    def __init__(self, task: Task, first: Trial, most: int, end: float) -> None:
         import optuna
 
-        self.network, self.store, self.first, self.end = network, store, first, end
-        earlier = [t for t in store.read_all() if (t.role == "final") == (first.role == "final")]
+        self.network, self.store, self.first, self.end = task.network, task.store, first, end
+        is_final = first.role == "final"
+        earlier = [
+            t
+            for t in self.store.read_all()
+            if (t.id == first.id if is_final else t.role != "final")
+        ]
         self.ended = [trial for trial in earlier if trial.status != "running"]
-        self.queue = (
-            [trial for trial in earlier if trial.status == "running"] if earlier else [first]
-        )
-        self.most, self.given = most - len(self.ended), {trial.id for trial in self.ended}
-        self.space = {name: _distribution(values) for name, values in network.search.items()}
-        sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
+        self.most, self.given = most, {trial.id for trial in earlier or [first]}
+        self.space = {name: _distribution(values) for name, values in self.network.search.items()}
+        sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=task.seed)
         self.study = optuna.create_study(direction="maximize", sampler=sampler)
         for trial in self.ended:
             self._learn(trial)
+        running = [trial for trial in earlier if trial.status == "running"] if earlier else [first]
+        self.queue = running or list(filter(None, [self._new()]))
+        self.count = max(most - len(self.ended), len(self.queue))
+        """The most that are still to come."""
 
     def propose(self) -> Trial | None:
-        last = [trial.val is None for trial in self.ended[-MAX_FAILURES_IN_A_ROW:]]
-        if len(self.given) - len(self.ended) >= self.most or sum(last) == MAX_FAILURES_IN_A_ROW:
-            return None
-        durations = [t.seconds for t in self.ended if t.status in ("complete", "shortened")]
-        if self.queue:
-            trial: Trial | None = self.queue.pop(0)
-        else:
-            trial = self._new() if another_trial_fits(durations, self.end - time.time()) else None
-        self.given |= {trial.id} if trial else set()
-        return trial
+        return self.queue.pop(0) if self.queue else self._new()
 
     def note(self, trial: Trial) -> None:
         self.store.write(trial)
         self.store.prune()
         self.ended.append(trial)
-        self.most -= 1
         self._learn(trial)
 
     def _new(self) -> Trial | None:
         """In a space of few choices Optuna repeats itself, and in the end has nothing new."""
-        for _ in range(ATTEMPTS + len(self.given)):
+        failures = sum(trial.val is None for trial in self.ended[-MAX_FAILURES_IN_A_ROW:])
+        durations = [t.seconds for t in self.ended if t.status in ("complete", "shortened")]
+        has_room = len(self.given) < self.most and failures < MAX_FAILURES_IN_A_ROW
+        has_room &= another_trial_fits(durations, self.end - time.time())
+        for _ in range(ATTEMPTS + len(self.given) if has_room else 0):
             values = {n: _rounded(v) for n, v in self.study.ask(self.space).params.items()}
             trial = self.first.with_params(asdict(replace(self.network.reference, **values)))
             if trial.id not in self.given:
+                self.given.add(trial.id)
                 return trial
         return None
 

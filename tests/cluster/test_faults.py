@@ -37,7 +37,8 @@ def arguments(tmp_path):
 
 
 def trials(tmp_path):
-    return TrialStore(str(tmp_path / "out" / "r"), "tiny").read_all()
+    found = TrialStore(str(tmp_path / "out" / "r"), "tiny").read_all()
+    return [trial for trial in found if trial.role != "final"]
 
 
 def wait_until(condition, seconds=120):

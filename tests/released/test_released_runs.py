@@ -9,14 +9,21 @@ import os
 import shutil
 import subprocess
 import tarfile
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
 from helpers import ROOT, in_process, make_folders, read_csv, run
+from searching import SVM, InProcess, entries
 
 import imgcls
+from imgcls import storage
+from imgcls.options import Options
+from imgcls.search.driver import run_study
+from imgcls.study import Study
 
 RELEASES = {"run 1, model 1": "569b6f6"}
 
@@ -76,6 +83,33 @@ def test_a_stored_run_knows_its_training_photos_while_they_are_there(stored):
     shutil.rmtree("photos")
     assert json.loads(in_process("evaluate", "model", "copied", "--json"))["trained_on"] == training
     assert "no record of the photos" in in_process("evaluate", "run", "copied")
+
+
+def test_an_unfinished_stored_run_keeps_its_finished_models(stored, capsys):
+    """As if it had stopped while the forest was being searched."""
+    study = Study(
+        name="test",
+        candidates=[replace(SVM, name="svm"), replace(SVM, name="forest")],
+        pretrained=False,
+    )
+    origin = json.loads(Path("run/run.json").read_text())
+    origin["study_key"] = storage.content_key(study.candidates, study.shares, study.pretrained)
+    Path("run/run.json").write_text(json.dumps(origin))
+    kept = [c for c in stored["candidates"] if c["name"] != "forest"]
+    Path("run/summary.json").write_text(
+        json.dumps(stored | {"candidates": kept, "finished": False})
+    )
+    options = Options(**origin["options"], results=".", name="run", resume=True, budget="none")
+    resumed = run_study(study, "photos", options, time.time(), executor=InProcess())
+    found = entries(resumed)
+    assert (
+        all(found[c["name"]]["test"] == c["test"] for c in kept) and found["forest"]["trained_on"]
+    )
+    assert "finished models are kept" in capsys.readouterr().out and resumed.summary["finished"]
+
+    Path("run/run.json").write_text(json.dumps(origin | {"data_key": "another split"}))
+    with pytest.raises(imgcls.ImgclsError, match="split the photos otherwise. Its finished models"):
+        run_study(study, "photos", options, time.time(), executor=InProcess())
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 from helpers import make_folders
-from in_process import NETWORK, SVM, entries, search
+from searching import NETWORK, SVM, entries, search
 
 import imgcls
 from imgcls import ImgclsError, storage

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TINY, make_folders, picture, read_csv, save, setting
-from in_process import NETWORK, PIXELS, SVM, InProcess, entries, search, tiny_backbone
+from helpers import TINY, make_folders, make_task, picture, read_csv, save, setting
 from PIL import Image
+from searching import NETWORK, PIXELS, SVM, InProcess, entries, search, tiny_backbone
 
 import imgcls
 from imgcls import ImgclsError
@@ -271,12 +271,26 @@ def test_a_resumed_fine_tune_keeps_its_depth_and_inputs(tmp_path, monkeypatch):
     assert after.history[:2] == before.history
 
 
+def test_an_interrupted_refit_is_taken_up_again(tmp_path, monkeypatch):
+    data, options = hard_photos(tmp_path / "data"), {"results": str(tmp_path), "name": "r"}
+    steady = replace(NETWORK, reference=setting(schedule="cosine"), search={})
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_training(patch, 4 * 9 + 30)
+        search(data, steady, **options)
+    searched, refit = (store := TrialStore(str(tmp_path / "r"), "tiny")).read_all()
+    assert refit.status == "running" and imgcls.load(tmp_path / "r").card.name == "tiny"
+    assert entries(search(data, steady, resume=True, **options))["tiny"]["trained_on"] == 96
+    assert store.read_all()[0] == searched and store.read_all()[1].history[:2] == refit.history
+
+
 def test_a_resumed_search_knows_its_earlier_trials(tmp_path):
     run = search(hard_photos(tmp_path), NETWORK, trials=5, epochs=1)
     store = TrialStore(run.path, "tiny")
     earlier = [trial for trial in store.read_all() if trial.role != "final"]
-    proposals = Proposals(NETWORK, store, earlier[0], 6, math.inf, 0)
-    known = [(t.params["lr"], t.value) for t in proposals.study.trials]
+    proposals = Proposals(
+        replace(make_task(NETWORK, tmp_path)[0], store=store), earlier[0], 6, math.inf
+    )
+    known = [(t.params["lr"], t.value) for t in proposals.study.trials[:5]]
     assert known == [(trial.params["lr"], trial.val["macro_f1"]) for trial in earlier]
     assert proposals.propose().id not in {t.id for t in earlier} and not proposals.propose()
 

@@ -1,0 +1,91 @@
+"""An estimator's search: the first fold chooses the PCA size, and all folds the setting."""
+
+import functools
+import math
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from imgcls import storage
+from imgcls.bench import Bench
+from imgcls.errors import ImgclsError
+from imgcls.evaluation.choice import BlindChoice, parts_of
+from imgcls.evaluation.metrics import rank, scores, softmax
+from imgcls.planning import costs
+from imgcls.planning.offers import Step
+from imgcls.study import Estimator
+from imgcls.training.fits import Fit, Matrix, Scored, run_in_threads
+from imgcls.trials import Trial, best_trial
+
+
+class Folded(NamedTuple):
+    positions: np.ndarray
+    logits: np.ndarray
+    trial: Trial
+    note: str | None
+
+
+def cross_validate(bench: Bench, spec: Estimator, step: Step, matrix: Matrix) -> Folded:
+    def run(fits: list[Fit], on_tune: bool) -> list[Scored]:
+        sweep = functools.partial(bench.executor.sweep, spec.name)
+        return (sweep if on_tune and fits else run_in_threads)(fits, matrix)
+
+    def blindly(tries: Iterable[np.ndarray], at: np.ndarray) -> np.ndarray:
+        labels, parts = matrix.labels[at], parts_of(matrix.units[at])
+        return BlindChoice.best(BlindChoice.of(labels, one, parts) for one in tries).logits.copy()
+
+    bench.terminal.doing(f"Cross-validating {spec.name}")
+    is_val, (views, _, width) = matrix.folds == 0, matrix.scaled.shape
+    most, others = min(views * int((~is_val).sum()), width), set(matrix.folds.tolist()) - {0}
+    first, *sizes = dict.fromkeys(size and min(size, most) for size in spec.components)
+    fit = functools.partial(Fit, spec, seed=bench.options.seed, start_by=step.search_by)
+    sizes.sort(key=lambda size: size or most)  # a deadline should cut the dear ones
+    rest = [fit(size, 0) for size in sizes] or [fit(first, fold) for fold in others]
+    done = run([replace(fit(first, 0), start_by=math.inf), *rest], step.on_tune)
+    on_val = [scored for scored in done if scored.fit.fold == 0]
+    trials = [_trials(scored, matrix.labels[is_val]) for scored in on_val]
+    if not (best := best_trial([trial for of_fit in trials for trial in of_fit])):
+        raise ImgclsError(f"every trial failed: {done[0].error}")
+    chosen, grid = next(pair for pair in zip(on_val, trials, strict=True) if best in pair[1])
+    if sizes:
+        on_tune = step.on_tune and costs.outlasts_tune(chosen.seconds, bench.machine)
+        done += run([fit(chosen.fit.components, fold) for fold in others], on_tune)
+
+    folded = [s for s in done if s.fit.components == chosen.fit.components and s.grid]
+    positions = np.concatenate([np.flatnonzero(matrix.folds == s.fit.fold) for s in folded])
+    # KNN leaves out each k that a fold has too few photos for.
+    tries = [[s.grid[min(n, len(s.grid) - 1)][1] for s in folded] for n in range(len(grid))]
+    joined = [np.concatenate(logits)[positions.argsort()] for logits in tries]
+    positions.sort()
+    merits = {}
+    for trial, logits in zip(grid, joined, strict=True):
+        merits[trial.id] = rank(found := scores(matrix.labels[positions], softmax(logits)))
+        trial.cv_macro_f1 = found["macro_f1"]
+    logits = blindly(joined, positions)
+    if sizes:
+        logits[is_val[positions]] = blindly((one for s in on_val for _, one in s.grid), is_val)
+    (store := bench.trials(spec.name)).forget_all()
+    for of_fit in filter(None, trials):
+        store.write(*of_fit)
+    missed = sum(not s.grid and s.fit.start_by < time.time() for s in done)
+    note = f"the budget left out {missed} of {len(done)} fits" if missed else None
+    return Folded(positions, logits, max(grid, key=lambda trial: merits[trial.id]), note)
+
+
+def _trials(scored: Scored, labels: np.ndarray) -> list[Trial]:
+    spec, size = scored.fit.estimator, {"components": scored.fit.components}
+    key = storage.content_key(size)[:8]
+    if scored.error:
+        return [Trial(spec.name, key, size, "failed", error=scored.error)]
+    return [
+        Trial(
+            *(spec.name, f"{key}-{number}" if number else key, params | size, "complete"),
+            role="reference" if params == spec.reference and not size["components"] else "search",
+            val=scores(labels, softmax(logits)),
+            seconds=round(scored.seconds, 2),
+        )
+        for number, (params, logits) in enumerate(scored.grid)
+    ]

@@ -1,0 +1,113 @@
+"""What a network trains from: pixels, a frozen backbone's features, or its last blocks' tokens."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import safetensors.torch
+
+from imgcls import storage
+from imgcls.bench import Bench
+from imgcls.data.shards import Shard
+from imgcls.features.bank import Features, run_over
+from imgcls.features.encoder import Encoder
+from imgcls.models.model import run_net
+from imgcls.models.network import Net
+from imgcls.planning.offers import Offer
+from imgcls.study import Network
+from imgcls.training.task import Encoded, Inputs, Pixels
+
+LEAST_FROZEN_PHOTOS, MOST_FROZEN_PHOTOS = 1000, 100_000
+CLOSE_CALL = 0.05  # between logits: rounding the tokens moves them far less
+
+
+@dataclass(frozen=True)
+class FromPixels:
+    bench: Bench
+    network: Network
+
+    @property
+    def plain(self) -> Features:
+        return Features(self.bench, replace(self.network.architecture, layers=()))
+
+    def priced(self, offer: Offer, train: np.ndarray, val: np.ndarray, scored: np.ndarray) -> Offer:
+        return replace(
+            offer,
+            batch_size=min(self.network.reference.batch_size, len(train)),
+            shares_gpu=not self.network.architecture.backbone,
+            encode=(self.bench.decoding(),),
+            uncached_held_out=len(val) + len(scored),
+            validate=(self.bench.running(self.network.architecture, len(val)),),
+            score=(self.bench.running(self.network.architecture, len(scored)),),
+        )
+
+    def inputs(self, train: np.ndarray, val: np.ndarray, views_by: float) -> Inputs:
+        return Pixels(self._shards(train), self._shards(val))
+
+    def outputs(self, encoder: Encoder, rows: np.ndarray) -> tuple[Net, np.ndarray, np.ndarray]:
+        """The trained network, with its features and logits."""
+        found = run_over(self.bench, encoder, rows, f"Scoring {self.network.name}")
+        parts = [(o.features, o.logits) for o in sorted(found, key=lambda o: o.position)]
+        features, logits = map(np.concatenate, zip(*parts, strict=True))
+        return encoder.load(), features, logits
+
+    def _shards(self, rows: np.ndarray) -> list[Shard]:
+        """Large photos are decoded into the cache first, and small ones as they are streamed."""
+        bench, preprocessing = self.bench, self.network.architecture.preprocessing
+        shards = bench.shards(preprocessing, rows)
+        if due := [shard for shard in shards if any(shard.to_store) and not all(shard.places)]:
+            name, largest = f"Decoding for {self.network.name}", max(s.largest_pixels for s in due)
+            advance = bench.terminal.counting(name, sum(len(shard.paths) for shard in due))
+            for count in bench.executor.map(Shard.cache, due, name, False, 6, largest):
+                advance(count)
+        return bench.shards(preprocessing, rows)
+
+
+@dataclass(frozen=True)
+class FromTokens(FromPixels):
+    def inputs(self, train: np.ndarray, val: np.ndarray, views_by: float) -> Inputs:
+        return Encoded(self.plain.tokens(train)[None], self.plain.tokens(val))
+
+    def outputs(self, encoder: Encoder, rows: np.ndarray) -> tuple[Net, np.ndarray, np.ndarray]:
+        features, logits = run_net(net := encoder.load(), self.plain.tokens(rows))
+        runner_up, top = np.sort(logits).T[-2:]
+        for at in np.flatnonzero(top - runner_up < CLOSE_CALL):
+            (shard,) = self.bench.shards(encoder.architecture.preprocessing, rows[at : at + 1])
+            logits[at] = run_net(net, shard.read())[1]
+        return net, features, logits
+
+
+@dataclass(frozen=True)
+class FromFeatures(FromPixels):
+    views: int = 0
+    """Augmented ones of each photo, among which every epoch draws."""
+
+    def priced(self, offer: Offer, train: np.ndarray, val: np.ndarray, scored: np.ndarray) -> Offer:
+        views, held = self._views(), np.union1d(val, scored)
+        train = train[:MOST_FROZEN_PHOTOS]
+        return replace(
+            offer,
+            lavish=self.views > 1,
+            photos=len(train),
+            least_photos=min(len(train), LEAST_FROZEN_PHOTOS),
+            encode=self.plain.loads * len(views),
+            cached=sum(view.count_cached(train) for view in views) // len(views),
+            uncached_held_out=(len(held) - self.plain.count_cached(held)) // len(views),
+        )
+
+    def inputs(self, train: np.ndarray, val: np.ndarray, views_by: float) -> Inputs:
+        rows, found = self.plain.of(np.union1d(train, np.r_[val, self.bench.split.rows("test")]))
+        views = np.stack([found[np.isin(rows, train)]] * (1 + self.views))
+        for view, augmented in zip(views[1:], self._views()[1:], strict=True):
+            had, features = augmented.of(train, 0, views_by)  # the other photos stay plain
+            view[np.isin(train, had)] = features.reshape(-1, view.shape[1])
+        return Encoded(views, found[np.isin(rows, val)])
+
+    def outputs(self, encoder: Encoder, rows: np.ndarray) -> tuple[Net, np.ndarray, np.ndarray]:
+        net = replace(self.plain.encoder, architecture=encoder.architecture).load(encoder.classes)
+        net.head.load_state_dict(safetensors.torch.load(storage.read_bytes(str(encoder.weights))))
+        features = self.plain.of(rows)[1]
+        return net, features, net.head.logits(features)
+
+    def _views(self) -> list[Features]:
+        augmented = replace(self.plain, augmentation=self.network.augmentation)
+        return [self.plain, *(replace(augmented, view=view + 1) for view in range(self.views))]
