@@ -197,11 +197,14 @@ def _fitting(situation: Situation, price: Price, photos: int, seconds: float) ->
     on_tune &= situation.left - price.total(photos) > 2 * start
     seconds = min(seconds + start, situation.left - start / 2) if on_tune else seconds
     search_by = situation.now + seconds - price.finishing(photos)
+    fitting = (
+        costs.MARGIN * price.learning(photos, rounds) + situation.machine.pace * costs.PASS_START
+    )
     return Step(
         offer=price.offer,
         photos=photos,
         rounds=price.offer.rounds,
-        encode_by=search_by - price.learning(photos, rounds) - start * on_tune,
+        encode_by=search_by - fitting - start * on_tune,
         search_by=search_by,
         on_tune=on_tune,
         cache_saves=price.cache_saves,
