@@ -13,8 +13,8 @@ from PIL import Image
 from searching import NETWORK, PIXELS, SVM, InProcess, entries, search, tiny_backbone
 
 import imgcls
-from imgcls import ImgclsError
-from imgcls.data.cache import clear_cache, list_cache
+from imgcls import ImgclsError, storage
+from imgcls.data.cache import clear_cache, list_cache, trim_cache
 from imgcls.inference.evaluate import evaluate
 from imgcls.models.architecture import FLATTEN, Architecture, Backbone, dense
 from imgcls.planning import costs
@@ -374,3 +374,19 @@ def test_refusals_and_resuming(tmp_path):
     save(picture(500), data / "a" / "new.png")
     with pytest.raises(ImgclsError, match="data has changed"):
         search(data, SVM, name="once", resume=True)
+
+
+def test_photos_cache_and_results_on_s3(tmp_path, s3_bucket, monkeypatch):
+    monkeypatch.setenv("IMGCLS_CACHE", f"{s3_bucket}/cache")
+    storage.copy_folder(str(make_folders(tmp_path / "data")), data := f"{s3_bucket}/photos")
+    options = {"results": f"{s3_bucket}/searches", "epochs": 1, "trials": 1}
+    run = search(data, replace(SVM, components=(None,)), NETWORK, **options)
+    assert [entry["status"] for entry in entries(run).values()] == ["complete"] * 2
+    secret = os.environ["AWS_SECRET_ACCESS_KEY"].encode()
+    files = storage.list_files(run.path)
+    assert any(name.startswith("tensorboard/") for name in files)
+    assert not any(secret in storage.read_bytes(f"{run.path}/{name}") for name in files)
+    monkeypatch.setenv("IMGCLS_CACHE_GB", "0")
+    assert any(entry.name.startswith("embeddings") for entry in list_cache(f"{s3_bucket}/cache"))
+    trim_cache(f"{s3_bucket}/cache")
+    assert not list_cache(f"{s3_bucket}/cache")
