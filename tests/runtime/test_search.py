@@ -72,7 +72,7 @@ def test_everything_on_s3(tmp_path, s3_bucket):
         env=os.environ | {"IMGCLS_CACHE": f"{s3_bucket}/cache"},
     )
     assert "lenet" in run("runs", f"{s3_bucket}/runs").stdout
-    pull(remote := open_run(f"{s3_bucket}/runs/r"), str(tmp_path / "model"))
+    pull(open_run(f"{s3_bucket}/runs/r"), str(tmp_path / "model"))
     assert len(imgcls.load(tmp_path / "model").predict(f"{s3_bucket}/data")) == 20
 
 
