@@ -1,3 +1,4 @@
+import atexit
 import os
 import subprocess
 import sys
@@ -12,6 +13,20 @@ from imgcls.models import precision
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+sessions = []
+
+
+def pytest_sessionfinish(session):
+    sessions.append(session)
+
+
+@atexit.register
+def end_without_unloading():
+    """As `imgcls` does. Native libraries' threads can crash while the process is taken apart."""
+    if sessions:
+        sys.stdout.flush()
+        os._exit(int(sessions[0].exitstatus))
 
 
 @pytest.fixture(scope="session", autouse=True)
