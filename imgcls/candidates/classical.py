@@ -11,6 +11,7 @@ from imgcls import storage
 from imgcls.bench import Bench
 from imgcls.candidates.contract import Finding, Trained, sample_note
 from imgcls.candidates.folds import cross_validate
+from imgcls.data.split import TRAINING_FOLDS
 from imgcls.features.bank import Features
 from imgcls.models.estimators import Projection, fit_estimator, fit_linear
 from imgcls.planning import costs
@@ -20,7 +21,7 @@ from imgcls.training.fits import Matrix
 
 MOST_PHOTOS = 6000  # an SVM's kernel matrix grows with the square
 MOST_LINEAR_PHOTOS = 100_000  # their features are held in memory
-FOLDS = 5
+FOLDS = TRAINING_FOLDS + 1
 FOLDED_PHOTOS = 10_000  # with more, fewer folds hold out enough of them
 
 

@@ -1,5 +1,6 @@
 """What a network trains from: pixels, a frozen backbone's features, or its last blocks' tokens."""
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -25,7 +26,7 @@ class FromPixels:
     bench: Bench
     network: Network
 
-    @property
+    @functools.cached_property
     def plain(self) -> Features:
         return Features(self.bench, replace(self.network.architecture, layers=()))
 
@@ -59,7 +60,8 @@ class FromPixels:
             advance = bench.terminal.counting(name, sum(len(shard.paths) for shard in due))
             for count in bench.executor.map(Shard.cache, due, name, False, 6, largest):
                 advance(count)
-        return bench.shards(preprocessing, rows)
+            shards = bench.shards(preprocessing, rows)
+        return shards
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def predict_on_cluster(
 
         early: dict[int, list[Prediction]] = {}
         done, gpus = 0, cluster.gpus()
-        for start, predictions in distribute(predict, orders, "predict", gpus, per_task=1):
+        for start, predictions in distribute(predict, orders, "predict", gpus):
             early[start] = predictions
             while done in early:  # tasks finish in any order, but rows keep the files'
                 for prediction in early.pop(done):
