@@ -23,7 +23,7 @@ from sklearn.svm import SVC
 from imgcls.data.audit import audit
 from imgcls.data.augment import augment
 from imgcls.data.manifest import read_manifest
-from imgcls.data.split import make_split
+from imgcls.data.splitting import make_split
 
 JOB = HERE.parent / "jobs" / "tune_car_bike.py"
 MODELS = {

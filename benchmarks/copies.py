@@ -18,7 +18,8 @@ from sklearn.svm import SVC
 from imgcls.data.audit import audit
 from imgcls.data.decode import Preprocessing
 from imgcls.data.manifest import read_manifest
-from imgcls.data.split import Shares, make_split
+from imgcls.data.split import Shares
+from imgcls.data.splitting import make_split
 
 with tempfile.TemporaryDirectory() as scratch:
     split = make_split(audit(read_manifest(sys.argv[1]), scratch).photos, Shares(0.2, 0.2), None, 0)

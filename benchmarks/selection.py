@@ -14,7 +14,8 @@ from common import IMGCLS, store, timed
 
 from imgcls.data.audit import audit
 from imgcls.data.manifest import read_manifest
-from imgcls.data.split import Shares, make_split
+from imgcls.data.split import Shares
+from imgcls.data.splitting import make_split
 from imgcls.options import Options
 from imgcls.run import Run, best_entry
 from imgcls.tables import write_table

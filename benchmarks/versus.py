@@ -17,7 +17,8 @@ from sklearn.metrics import f1_score
 
 from imgcls.data.audit import audit
 from imgcls.data.manifest import read_manifest
-from imgcls.data.split import Shares, make_split
+from imgcls.data.split import Shares
+from imgcls.data.splitting import make_split
 from imgcls.options import results_folder
 from imgcls.report.canvas import panels, png, styled
 from imgcls.run import Run, best_entry

@@ -53,8 +53,9 @@ def audit(
     """
     from imgcls.data.audit import audit
     from imgcls.data.manifest import read_manifest
-    from imgcls.data.split import Shares, check_classes, make_split
-    from imgcls.report.text import describe_audit
+    from imgcls.data.split import Shares
+    from imgcls.data.splitting import check_classes, make_split
+    from imgcls.report.text import NOT_AUDITED, describe_audit
 
     with Terminal(sys.stderr).live() as progress:
         manifest = read_manifest(data, labels, listed(skip))
@@ -65,6 +66,7 @@ def audit(
         notes = make_split(checked.photos, Shares(), groups=None, seed=0).notes
     except imgcls.ImgclsError as error:
         notes = [f"A search would stop here: {error}"]
+    notes.append(NOT_AUDITED)
     result = checked.to_json()
     if json:
         print(json_format.dumps(result, indent=1))

@@ -80,3 +80,9 @@ def write_table(
     with writing_table(location, columns, replaces) as table:
         for row in rows:
             table.write(row)
+
+
+def read_table(location: str) -> list[dict[str, str]]:
+    """One that `write_table` wrote."""
+    rows = csv.DictReader(io.StringIO(storage.read_bytes(location).decode(), newline=""))
+    return [{name: from_text(cell or "") for name, cell in row.items()} for row in rows]

@@ -47,6 +47,24 @@ def picture(seed, kind=0, size=(48, 48)):
     return small.resize(size, Image.Resampling.BICUBIC)
 
 
+def texture(seed, side=160):
+    """Like concrete: all are of one kind, and no two are alike in detail."""
+    random = np.random.default_rng(seed)
+    layers = (Image.fromarray(random.integers(256, size=(n, n), dtype=np.uint8)) for n in (5, 40))
+    sized = (layer.resize((side, side), Image.Resampling.BICUBIC) for layer in layers)
+    return Image.blend(*sized, 0.4).convert("RGB")
+
+
+def shot(image, seed):
+    """Tilted, cropped, exposed otherwise, and perhaps flipped or turned."""
+    random, side = np.random.default_rng(seed), image.width
+    left, top, right, bottom = random.uniform(0.03, 0.1, 4) * side
+    image = image.rotate(random.uniform(-5, 5), Image.Resampling.BILINEAR)
+    image = image.resize(image.size, box=(left, top, side - right, side - bottom))
+    gain = random.uniform(0.6, 1.2)
+    return image.point(lambda level: level * gain).transpose(int(random.integers(7)))
+
+
 def save(image, path, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path, **options)

@@ -9,6 +9,7 @@ import torch
 
 from imgcls import storage
 from imgcls.bench import Bench
+from imgcls.candidates.checks import CHECKED_PHOTOS, Frozen, rounds_of_checks
 from imgcls.candidates.contract import Finding, Trained, sample_note
 from imgcls.candidates.folds import cross_validate
 from imgcls.data.split import TRAINING_FOLDS
@@ -40,18 +41,20 @@ class Classical:
 
     def offer(self, bench: Bench, standing: Standing) -> Offer:
         spec, (rows, least) = self.estimator, self._rows(bench)
-        plain, test = Features(bench, spec.features), bench.split.rows("test")
+        plain, test = Features(bench, spec.features), bench.split.scored
         views = 1 + bool(spec.augmentation)
         width = None if spec.features.backbone else math.prod(spec.features.preprocessing.shape)
         rounds = FOLDS - 1 + costs.grid_rounds(spec.components, width)
+        checks = rounds_of_checks(bench.split, spec, len(rows))
         needs_pca = any(spec.components) and self._key(rows) not in self.projections
         return Offer(
             candidate=self.name,
             standing=standing,
             photos=len(rows),
             least_photos=least,
-            rounds=rounds,
-            least_seen=FOLDS * (least if any(spec.components) else FOLDED_PHOTOS),
+            rounds=rounds + checks,
+            least_seen=FOLDS * (least if any(spec.components) else FOLDED_PHOTOS)
+            + checks * min(len(rows), CHECKED_PHOTOS),
             encode=plain.loads * views,
             cached=min(view.count_cached(rows) for view in self._views(bench)),
             uncached_held_out=len(test) - plain.count_cached(test),
@@ -75,12 +78,12 @@ class Classical:
         )
         held = cross_validate(bench, spec, step, matrix)
         is_val, params = matrix.folds == 0, held.trial.params
+        sliced = projection.sliced(params["components"])
 
         def fit(step: Step) -> Trained:
             bench.terminal.doing(f"Refitting {self.name}")
             x = (views if learnable.all() else views[:, learnable]).reshape(-1, views.shape[2])
             y = np.tile(labels[learnable], len(views))
-            sliced = projection.sliced(params["components"])
             encoder, fitted = Features(bench, spec.features).encoder, None
             net = encoder.load(bench.classes if spec.family == "linear" else 0)
             if spec.family == "linear":
@@ -111,6 +114,7 @@ class Classical:
             params={"image_size": spec.features.size},
             shortened=sample_note(learnable.sum(), available) or held.note,
             fit=fit,
+            frozen=Frozen(spec, params, sliced, np.r_[rows, split.scored], (views[0], test)),
         )
 
     def _rows(self, bench: Bench) -> tuple[np.ndarray, int]:
@@ -125,7 +129,7 @@ class Classical:
     def _features(self, bench: Bench, step: Step) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The rows that time allowed, each view of them, and the test photos' features."""
         (plain, *augmented), (rows, least) = self._views(bench), self._rows(bench)
-        test = bench.split.rows("test")
+        test = bench.split.scored
         wanted = np.r_[test, plain.cached_first(rows, least)[: step.photos]]
         rows, features = plain.of(wanted, len(test) + least, step.encode_by)
         is_test = np.isin(rows, test)

@@ -12,6 +12,7 @@ from imgcls.planning.offers import Offer, Step
 from imgcls.trials import Trial
 
 if TYPE_CHECKING:
+    from imgcls.candidates.checks import Frozen
     from imgcls.models.estimators import FittedEstimator
 
 
@@ -26,6 +27,7 @@ class Trained:
     val_features: np.ndarray
     """Of samples, to tell familiar photos from strange ones."""
     test_logits: np.ndarray
+    """For `Split.scored`."""
     seconds_after_net: float = 0
     """For each photo that is predicted."""
 
@@ -43,6 +45,8 @@ class Finding:
     """Gives the model, on all the labels that the step allows."""
     refit: Offer | None = None
     """If `fit` on all labels takes a step of its own."""
+    frozen: "Frozen | None" = None
+    """If it is cheap to fit again on other folds."""
 
 
 class Candidate(Protocol):

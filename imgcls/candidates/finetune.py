@@ -45,7 +45,7 @@ class Finetune:
     def offers(self, bench: Bench) -> list[Offer]:
         if self.name in bench.results or not (probe := bench.results.get(self.probe.name)):
             return []
-        size, rows = probe.params["image_size"], bench.split.rows("train", "val", "test")
+        size, rows = probe.params["image_size"], bench.split.rows("train", "val", "test", "twin")
         has_tokens = self._features(bench, size).count_cached(rows, "tokens") == len(rows)
         base, offers = offer_for(FromPixels(bench, self._network(bench, size, TAIL, 1)), None), []
         for depth, from_tokens, least, most in WAYS:

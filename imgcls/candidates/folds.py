@@ -56,8 +56,7 @@ def cross_validate(bench: Bench, spec: Estimator, step: Step, matrix: Matrix) ->
 
     folded = [s for s in done if s.fit.components == chosen.fit.components and s.grid]
     positions = np.concatenate([np.flatnonzero(matrix.folds == s.fit.fold) for s in folded])
-    # KNN leaves out each k that a fold has too few photos for.
-    tries = [[s.grid[min(n, len(s.grid) - 1)][1] for s in folded] for n in range(len(grid))]
+    tries = [[s.logits(n) for s in folded] for n in range(len(grid))]
     joined = [np.concatenate(logits)[positions.argsort()] for logits in tries]
     positions.sort()
     merits = {}

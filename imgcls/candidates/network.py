@@ -125,7 +125,7 @@ def search_network(
             rows=rows,
             train_features=features[np.isin(scored, train)],
             val_features=features[np.isin(scored, val)],
-            test_logits=logits[np.isin(scored, bench.split.rows("test"))],
+            test_logits=logits[np.isin(scored, bench.split.scored)],
         )
 
     cut = {"shortened": "the budget shortened its schedule", "failed": best.error}
@@ -199,7 +199,7 @@ def _task(source: FromPixels, train: np.ndarray, val: np.ndarray, width: int) ->
 
 
 def _scored_rows(bench: Bench, train: np.ndarray, val: np.ndarray) -> np.ndarray:
-    return np.sort(np.r_[train[:FEATURE_SAMPLE], val[:FEATURE_SAMPLE], bench.split.rows("test")])
+    return np.sort(np.r_[train[:FEATURE_SAMPLE], val[:FEATURE_SAMPLE], bench.split.scored])
 
 
 def _epochs_to_repeat(trial: Trial) -> float:

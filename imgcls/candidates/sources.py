@@ -97,7 +97,7 @@ class FromFeatures(FromPixels):
         )
 
     def inputs(self, train: np.ndarray, val: np.ndarray, views_by: float) -> Inputs:
-        rows, found = self.plain.of(np.union1d(train, np.r_[val, self.bench.split.rows("test")]))
+        rows, found = self.plain.of(np.union1d(train, np.r_[val, self.bench.split.scored]))
         views = np.stack([found[np.isin(rows, train)]] * (1 + self.views))
         for view, augmented in zip(views[1:], self._views()[1:], strict=True):
             had, features = augmented.of(train, 0, views_by)  # the other photos stay plain

@@ -19,7 +19,7 @@ from imgcls.data.copies import (
 )
 from imgcls.data.decode import read_photo
 from imgcls.data.entries import Entry, Manifest, Skipped
-from imgcls.data.facts import Facts, gather_facts
+from imgcls.data.facts import Facts, Onlooker, gather_facts
 from imgcls.data.formats import UnreadableImageError
 from imgcls.data.scenes import find_scenes
 from imgcls.data.tones import Levels, Tones
@@ -80,8 +80,13 @@ class Audit:
         }
 
 
-def audit(manifest: Manifest, cache: str, advance: Callable[[], None] = lambda: None) -> Audit:
-    photos, unreadable = inspect_photos(manifest.entries, manifest.source, cache, advance)
+def audit(
+    manifest: Manifest,
+    cache: str,
+    advance: Callable[[], None] = lambda: None,
+    look: Onlooker | None = None,
+) -> Audit:
+    photos, unreadable = inspect_photos(manifest.entries, manifest.source, cache, advance, look)
     by_picture = defaultdict(list)
     for photo in photos:
         by_picture[photo.picture].append(photo)
@@ -102,10 +107,14 @@ def audit(manifest: Manifest, cache: str, advance: Callable[[], None] = lambda: 
 
 
 def inspect_photos(
-    entries: Sequence[Entry], source: str, cache: str, advance: Callable[[], None] = lambda: None
+    entries: Sequence[Entry],
+    source: str,
+    cache: str,
+    advance: Callable[[], None] = lambda: None,
+    look: Onlooker | None = None,
 ) -> tuple[list[Photo], list[Skipped]]:
     """The readable ones in their order, and the others."""
-    results = gather_facts([entry.path for entry in entries], source, cache, advance)
+    results = gather_facts([entry.path for entry in entries], source, cache, advance, look)
     pairs = list(zip(entries, results, strict=True))
     skipped = [Skipped(entry.path, found) for entry, found in pairs if isinstance(found, str)]
     readable = [(entry, found) for entry, found in pairs if isinstance(found, Facts)]

@@ -23,6 +23,7 @@ PACK = rf"{KEY}/{KEY}\.pack"
 OUR_NAMES = {
     "audits": ("[0-9a-f]{12}", r"facts-\d+\.(?:parquet|table)"),
     "demos": ("synthetic-[a-z]+-[0-9a-f]{8}", r"[^/]+/\d{4,5}\.jpg"),
+    "landmarks": (r"\d+px", PACK),
     "shards": (r"\d+px-(?:rgb|grey)", rf"{PACK}|{KEY}\.parquet"),
     "embeddings": (f"sizes|{MODEL}", rf"{PACK}|{KEY}\.(?:json|safetensors(?:\.tokens)?)"),
     "weights": (MODEL, r"backbone\.(?:safetensors|weights)"),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from imgcls import storage
 from imgcls.data.cache import read_cached, write_cached
@@ -16,6 +17,7 @@ from imgcls.data.tones import Levels
 from imgcls.hardware import map_in_threads
 
 FINGERPRINT_SOURCE_SIDE = 64
+Onlooker = Callable[[str, Image.Image], None]
 ROW = np.dtype(f"S32, i4, i4, V{FINGERPRINT_BYTES}, u4, S8, f8, f8")
 
 
@@ -33,12 +35,19 @@ def digest_of(content: bytes) -> str:
 
 
 def gather_facts(
-    paths: Sequence[str], source: str, cache: str, advance: Callable[[], None] = lambda: None
+    paths: Sequence[str],
+    source: str,
+    cache: str,
+    advance: Callable[[], None],
+    look: Onlooker | None,
 ) -> list[Facts | str]:
-    """For each file its facts, or why it cannot be read. Every file is hashed each time."""
+    """For each file its facts, or why it cannot be read. Every file is hashed each time.
+
+    `look` is shown each one that has to be decoded, with its digest.
+    """
     memo = f"{cache}/audits/{storage.content_key(source)[:12]}/facts-2.table"
     known, results = _remembered(memo), []
-    for result in map_in_threads(lambda path: _inspect(path, known), paths):
+    for result in map_in_threads(lambda path: _inspect(path, known, look), paths):
         advance()
         results.append(result)
     facts = [result for result in results if isinstance(result, Facts)]
@@ -49,7 +58,7 @@ def gather_facts(
     return results
 
 
-def _inspect(path: str, known: dict[str, Facts]) -> Facts | str:
+def _inspect(path: str, known: dict[str, Facts], look: Onlooker | None) -> Facts | str:
     try:
         with reading_image_file(path) as content:
             if (digest := digest_of(content)) in known:
@@ -57,6 +66,8 @@ def _inspect(path: str, known: dict[str, Facts]) -> Facts | str:
             found = decode(content, FINGERPRINT_SOURCE_SIDE)
     except UnreadableImageError as error:
         return str(error)
+    if look:
+        look(digest, found.image)
     thumbnail = fingerprint(found.image)
     return Facts(digest, found.width, found.height, thumbnail, found.encoder, found.levels)
 

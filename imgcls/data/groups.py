@@ -1,122 +1,137 @@
-"""Which photos were cut from the same source, and so must stay in one split."""
+"""Which photos are not independent of each other, and so must stay in one split."""
 
-import re
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from imgcls import storage
 from imgcls.data.audit import Photo
-from imgcls.data.scenes import connected
-from imgcls.errors import ImgclsError
+from imgcls.data.names import Naming, are_sources, namings
+from imgcls.data.neighbours import components
+from imgcls.terminal import counted
 
-TILE_NUMBER = r"(?:[-_](?:tile|patch|crop|row|col|[rcxy])?[-_]?\d{1,5})"
-COPY_MARK = r"(?: - copy| copy)?(?: \(\d+\))?"
-# A source's name, then a tile's number or coordinates. Coarsest first.
-TILE_PATTERNS = [rf"(?i)^(.+?){TILE_NUMBER}{{1,{n}}}{COPY_MARK}\.\w+$" for n in (4, 3, 2, 1)]
-MIN_GROUPS = 6
-MIN_GROUPED_SHARE = 0.2
-MAX_GROUP_SHARE = 0.4
+LIKELY, SURE = 6, 12  # matching patches; things of one kind can reach the first
+SMALL_SHARE, SMALL_GROUP = 0.02, (12, 40)
+VIEW_OF_SET, VIEW_OF_CLASS = 0.4, 2 / 3
+STANDS_OUT = 1.2  # times the match that any two of a fixed camera's frames have
+MOSTLY = 2 / 3
 
 
 @dataclass(frozen=True)
-class Grouping:
+class Matches:
+    pairs: Sequence[tuple[str, str, int]] = ()
+    """The digests of two shots of one thing, and how many patches of theirs match."""
+    unmatched: frozenset[str] = frozenset()
+    """The digests of the photos that there was no time to compare."""
+
+
+NO_MATCHES = Matches()
+
+
+@dataclass(frozen=True)
+class Groups:
+    units: np.ndarray
+    """For each photo, the position of the first in its group."""
     names: list[str | None]
-    """Each photo's group; None for a photo that stands alone."""
-    note: str | None = None
-    keeps_scenes: bool = True
-
-    def applied(self, photos: Sequence[Photo]) -> list[Photo]:
-        if not self.keeps_scenes:
-            photos = [replace(photo, scene=None) if photo.scene else photo for photo in photos]
-        pairs = zip(photos, self.names, strict=True)
-        return [p if p.group == name else replace(p, group=name) for p, name in pairs]
+    """Where names or labels give one."""
+    overlaps: np.ndarray
+    """Pairs of photos that show one spot, in sources too large to join for that."""
+    notes: list[str]
 
 
-def find_groups(photos: Sequence[Photo], pattern: str | None) -> Grouping:
-    if pattern is not None and pattern.lower() == "none":
-        return Grouping([None] * len(photos), keeps_scenes=False)
-    if pattern is not None:
-        names = _match(pattern, photos)
-        if not any(names):
-            example = storage.basename(photos[0].path)
-            raise ImgclsError(f"--groups {pattern} matches no file name, such as {example}.")
-        return Grouping(names, f"--groups finds {_count(names)} groups; each stays in one split.")
-    names = [photo.group or None for photo in photos]
-    if any(names):
-        return Grouping(names, f"The labels name {_count(names)} groups; each stays in one split.")
-    for tile_pattern in TILE_PATTERNS:
-        names = _match(tile_pattern, photos)
-        if _are_sources(names, photos):
-            photo, name = next((p, n) for p, n in zip(photos, names, strict=True) if n)
-            return Grouping(
-                names,
-                f"File names show {_count(names)} source photos ({storage.basename(photo.path)} is "
-                f"from {name}); each group stays in one split. --groups none turns this off.",
-            )
-    return Grouping([None] * len(photos))
+def is_off(pattern: str | None) -> bool:
+    return pattern is not None and pattern.lower() == "none"
 
 
-def find_units(photos: Sequence[Photo]) -> tuple[list[list[int]], str | None]:
-    """Positions of the photos that are not independent of each other, and a note on that."""
-    cameras = _fixed_cameras(photos)
-    first: dict[tuple[str, str], int] = {}
-    pairs = [
-        (first.setdefault((kind, name), i), i)
-        for i, p in enumerate(photos)
-        for kind, name in (("picture", p.picture), ("group", p.group), ("scene", p.scene))
-        if name and not (kind == "scene" and name in cameras)
+def find_groups(
+    photos: Sequence[Photo], pattern: str | None, matches: Matches, root: str = ""
+) -> Groups:
+    copies = sharing(photo.picture for photo in photos)
+    if is_off(pattern):
+        return Groups(components(len(photos), copies), [None] * len(photos), copies[:0], [])
+    position = {photo.digest: at for at, photo in enumerate(photos)}
+    found = [
+        (position[a], position[b], n) for a, b, n in matches.pairs if {a, b} <= position.keys()
     ]
-    frames = sum(photo.scene in cameras for photo in photos)
-    note = (
-        f"{frames:,} photos look like a fixed camera's frames. Each counts as a photo of its own, "
-        "so the scores hold for that view only."
+    scenes = sharing(photo.scene for photo in photos)
+    links = np.r_[np.array(found, int).reshape(-1, 3), np.c_[scenes, np.full(len(scenes), SURE)]]
+    for naming in namings(photos, pattern, root):
+        groups = _joined(photos, naming, copies, links, np.arange(len(links)) >= len(found))
+        # `exp1_num_12` names an exposure and no source, which shows when all such groups join up.
+        named = [u if n else None for u, n in zip(groups.units.tolist(), naming.names, strict=True)]
+        if not naming.is_guess or are_sources(named, photos) or len(set(named)) == _kinds(naming):
+            break
+    return groups
+
+
+def sharing(keys: Iterable[Hashable]) -> np.ndarray:
+    """Pairs that join each position to the first with its key. None is no key."""
+    first: dict[Hashable, int] = {}
+    pairs = ((first.setdefault(key, at), at) for at, key in enumerate(keys) if key is not None)
+    return np.array([(a, b) for a, b in pairs if a != b], int).reshape(-1, 2)
+
+
+def _kinds(naming: Naming) -> int:
+    return len(set(naming.names))
+
+
+def _joined(
+    photos: Sequence[Photo],
+    naming: Naming,
+    copies: np.ndarray,
+    links: np.ndarray,
+    is_scene: np.ndarray,
+) -> Groups:
+    """A sure match binds, but for those of a fixed camera and between large sources.
+
+    Any other holds while its group stays small: chains of them would gather a whole kind of thing.
+    """
+    count, pairs, patches = len(photos), links[:, :2], links[:, 2]
+    small = max(2, min(np.clip(SMALL_SHARE * count, *SMALL_GROUP), count // 10))
+    named = np.r_[copies, sharing(naming.names)]
+    sources, is_sure = components(count, named), patches >= SURE
+    in_view = _fixed_views(photos, components(count, np.r_[copies, pairs[is_sure]]), small)
+    is_sure &= ~in_view[pairs[:, 0]]
+    binds = is_sure & (is_scene | ~_grazes(sources, pairs, is_sure))
+    holds, units = ~binds, components(count, np.r_[named, pairs])
+    margins = np.where(in_view[pairs[:, 0]], STANDS_OUT, 1)
+    for weakest in np.unique(patches[holds]):
+        is_large = np.bincount(units)[units[pairs[:, 0]]] > small
+        if (breaking := holds & is_large & (patches <= weakest * margins)).any():
+            holds &= ~breaking
+            units = components(count, np.r_[named, pairs[binds | holds]])
+
+    notes = [naming.note] if naming.note else []
+    if len(joined := units[np.isin(units, units[units != sources])]):
+        notes.append(
+            f"{len(joined):,} photos are in {counted(len(set(joined.tolist())), 'group')} with "
+            "other shots of the same thing; each group stays in one split."
+        )
+    if in_view.any():
+        notes.append(
+            f"{in_view.sum():,} photos look like a fixed camera's frames. They are split like any "
+            "others, so the scores hold for that view only."
+        )
+    is_apart = units[pairs[:, 0]] != units[pairs[:, 1]]
+    return Groups(units, naming.names, pairs[is_sure & is_apart], notes)
+
+
+def _fixed_views(photos: Sequence[Photo], alike: np.ndarray, small: float) -> np.ndarray:
+    """Which photos are among so many alike that, kept together, they could not be split."""
+    labels = np.unique([photo.label for photo in photos], return_inverse=True)[1]
+    _, kind, counts = np.unique(
+        alike * len(photos) + labels, return_inverse=True, return_counts=True
     )
-    return connected(len(photos), pairs), note if frames else None
+    sizes = np.bincount(alike)[alike]
+    pictures = {(unit, p.picture) for unit, p in zip(alike.tolist(), photos, strict=True)}
+    is_varied = np.bincount([unit for unit, _ in pictures])[alike] > small
+    is_most = counts[kind] > VIEW_OF_CLASS * np.bincount(labels)[labels]
+    return np.isin(alike, alike[is_varied & (is_most | (sizes > VIEW_OF_SET * len(photos)))])
 
 
-def numbered(units: Sequence[Sequence[int]]) -> np.ndarray:
-    """Each photo's unit."""
-    numbers = np.empty(sum(map(len, units)), np.int64)
-    for number, unit in enumerate(units):
-        numbers[unit] = number
-    return numbers
-
-
-def _fixed_cameras(photos: Sequence[Photo]) -> set[str]:
-    """Scenes that hold so much of a class that it could not be split if they were kept whole."""
-    if not any(photo.scene for photo in photos):
-        return set()
-    pictures = {(photo.picture, photo.label, photo.scene) for photo in photos}
-    in_class = Counter(label for _, label, _ in pictures)
-    in_scene = Counter(scene for _, _, scene in pictures)
-    return {
-        scene
-        for (label, scene), count in Counter((label, scene) for _, label, scene in pictures).items()
-        if scene and in_scene[scene] > 2 and count > MAX_GROUP_SHARE * in_class[label]
-    }
-
-
-def _count(names: Sequence[str | None]) -> int:
-    return len(set(names) - {None})
-
-
-def _match(pattern: str, photos: Sequence[Photo]) -> list[str | None]:
-    try:
-        compiled = re.compile(pattern)
-    except re.error as error:
-        raise ImgclsError(f"--groups {pattern} is not a regular expression: {error}.") from None
-    matches = (compiled.search(storage.basename(photo.path)) for photo in photos)
-    return [match[min(1, compiled.groups)] or None if match else None for match in matches]
-
-
-def _are_sources(names: Sequence[str | None], photos: Sequence[Photo]) -> bool:
-    """True for many smallish groups; false for a camera's prefix (IMG_) or a class's (cat_)."""
-    sizes = {name: size for name, size in Counter(names).items() if name and size > 1}
-    if len(sizes) < MIN_GROUPS or sum(sizes.values()) < MIN_GROUPED_SHARE * len(photos):
-        return False
-    spread = {(n, p.label) for n, p in zip(names, photos, strict=True) if n in sizes}
-    groups_per_class = len(spread) / len({label for _, label in spread})
-    return groups_per_class >= 3 and max(sizes.values()) <= MAX_GROUP_SHARE * len(photos)
+def _grazes(sources: np.ndarray, pairs: np.ndarray, is_sure: np.ndarray) -> np.ndarray:
+    """Which pairs join two sources that mostly show other things, as a deck's photos overlap."""
+    has_twin = np.zeros(len(sources))
+    has_twin[pairs[is_sure & (sources[pairs[:, 0]] != sources[pairs[:, 1]])]] = 1
+    is_its_own = np.bincount(sources, has_twin) < MOSTLY * np.bincount(sources)
+    return is_its_own[sources[pairs]].all(axis=1)

@@ -5,17 +5,19 @@ Here a thumbnail's fine detail is hashed to find likely pairs, and each pair is 
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image
+
+from imgcls.data.neighbours import components, near_pairs
 
 SIDE = 32
 FINGERPRINT_BYTES = SIDE * SIDE + 3
 DETAILS = (SIDE - 2) ** 2
 SIGNATURE_BYTES = 32
-HASH_TABLES = 40
-NEIGHBOURS = 3
+HASH_TABLES = 48
 MIN_DETAIL = 0.4  # grey levels; below this a thumbnail holds only rounding noise
 MIN_CORRELATION = 0.8
 MOST_DIFFERENT = 0.3  # of the hashed bits; at that correlation a fifth differ
@@ -37,25 +39,10 @@ def find_scenes(digests: Sequence[str], fingerprints: Sequence[bytes]) -> list[l
     prints = np.frombuffer(b"".join(fingerprints[i] for i in distinct), np.uint8)
     near = _near_pairs(prints.reshape(-1, FINGERPRINT_BYTES))
     pairs += [(distinct[a], distinct[b]) for a, b in near]
-    return [members for members in connected(len(digests), pairs) if len(members) > 1]
-
-
-def connected(count: int, pairs: Iterable[tuple[int, int]]) -> list[list[int]]:
-    """The connected components of `count` items."""
-    leader = list(range(count))
-
-    def find(item: int) -> int:
-        while leader[item] != item:
-            leader[item] = leader[leader[item]]
-            item = leader[item]
-        return item
-
-    for a, b in pairs:
-        leader[find(a)] = find(b)
-    components: dict[int, list[int]] = {}
-    for item in range(count):
-        components.setdefault(find(item), []).append(item)
-    return list(components.values())
+    scenes = defaultdict(list)
+    for position, scene in enumerate(components(len(digests), np.array(pairs)).tolist()):
+        scenes[scene].append(position)
+    return [members for members in scenes.values() if len(members) > 1]
 
 
 def signatures(fingerprints: Sequence[bytes]) -> np.ndarray:
@@ -74,26 +61,13 @@ def signatures(fingerprints: Sequence[bytes]) -> np.ndarray:
 def _near_pairs(prints: np.ndarray) -> list[tuple[int, int]]:
     if len(prints) < 2:
         return []
-    # More bits for more images keep the chance collisions for each image constant.
-    bits = max(12, int(np.log2(len(prints))) + 4)
-    planes = np.random.default_rng(0).standard_normal((DETAILS, HASH_TABLES * bits))
-    planes = planes.astype(np.float32)
-    signs = [_detail(prints[i : i + CHUNK]) @ planes > 0 for i in range(0, len(prints), CHUNK)]
-    powers = np.exp2(np.arange(bits))
-    keys = np.concatenate([s.reshape(-1, HASH_TABLES, bits) @ powers for s in signs]).astype(
-        np.uint32
-    )
-    found = []
-    for table in keys.T:
-        order = np.argsort(table, kind="stable")
-        ordered = table[order]
-        for gap in range(1, NEIGHBOURS + 1):
-            at = np.flatnonzero(ordered[:-gap] == ordered[gap:])
-            a, b = order[at], order[at + gap]
-            # Most pairs meet in one table by chance, which their other keys show cheaply.
-            different = np.bitwise_count(keys[a] ^ keys[b]).sum(axis=1)
-            found.append((a * len(prints) + b)[different <= MOST_DIFFERENT * HASH_TABLES * bits])
-    likely = np.stack(np.divmod(np.unique(np.concatenate(found)), len(prints)), axis=1)
+    bits = 16 * HASH_TABLES
+    planes = np.random.default_rng(0).standard_normal((DETAILS, bits), np.float32)
+    signs = (_detail(prints[i : i + CHUNK]) @ planes > 0 for i in range(0, len(prints), CHUNK))
+    codes = np.concatenate([np.packbits(part, axis=1) for part in signs])
+    near = near_pairs(codes, int(MOST_DIFFERENT * bits), HASH_TABLES)
+    found = np.unique(np.concatenate([a * len(prints) + b for a, b in near]))
+    likely = np.stack(np.divmod(found, len(prints)), axis=1)
     chunks = (likely[i : i + CHUNK] for i in range(0, len(likely), CHUNK))
     return [(a, b) for c in chunks for a, b in c[_same_scene(prints[c[:, 0]], prints[c[:, 1]])]]
 

@@ -23,13 +23,16 @@ class Seen:
     """The run's --groups."""
 
     @classmethod
-    def of(cls, training: Sequence[Photo], groups: str | None) -> "Seen":
+    def of(
+        cls, training: Sequence[Photo], groups: str | None, twins: Sequence[Photo] = ()
+    ) -> "Seen":
+        """`twins` are other shots of what it trained on."""
         pictures: dict[str, dict[str, bytes]] = {}
         for photo in training:
             pictures.setdefault(photo.scene or photo.picture, {})[photo.picture] = photo.fingerprint
         lone = [next(iter(scene.values())) for scene in pictures.values() if len(scene) == 1]
         bits = signatures(lone) if lone else np.zeros((0, SIGNATURE_BYTES), np.uint8)
-        return cls(np.unique(_short_digests(training)), bits[bits.any(axis=1)], groups)
+        return cls(np.unique(_short_digests([*training, *twins])), bits[bits.any(axis=1)], groups)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Seen":

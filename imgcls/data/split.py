@@ -1,23 +1,21 @@
-"""Stratified, seeded splits that keep groups and copies together."""
+"""Each photo's split and fold, and which photos may train, judge or test a model."""
 
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from imgcls import storage
 from imgcls.data.audit import Photo
-from imgcls.data.entries import SPLITS, Skipped
-from imgcls.data.groups import find_groups, find_units, numbered
+from imgcls.data.deal import deal, lots
+from imgcls.data.entries import Skipped
 from imgcls.data.tones import Tones
-from imgcls.errors import ImgclsError
-from imgcls.terminal import counted, some
 
-FEW_PHOTOS = 15
-TRAINING_FOLDS = 4
+TRAINING_FOLDS, FOLD_SLACK = 4, 0.1
+FEW_GROUPS, FEW_OF_A_CLASS, PLENTY_OF_GROUPS = 5, 3, 100  # in the test split
+TWIN = "has a twin in training"
+OVERLAP = "overlaps a test photo"
+UNMATCHED = "no time to look for its twins"
 
 
 @dataclass(frozen=True)
@@ -41,6 +39,8 @@ class Split:
     tones: Tones
     own_val: bool = False
     """The user gave the validation split, so it judges and no model trains on it."""
+    aside: Mapping[str, str] = field(default_factory=dict)
+    """By path, why a photo stays in its split but is not used. A `TWIN` is scored apart."""
     untested: frozenset[str] = frozenset()
     """The paths of test photos that the budget has no time to score."""
 
@@ -58,7 +58,33 @@ class Split:
 
     @cached_property
     def _names(self) -> np.ndarray:
-        return np.array([p.split if p.path not in self.untested else "" for p in self.photos])
+        names = dict.fromkeys(self.untested, "")
+        names |= {path: "twin" * (reason == TWIN) for path, reason in self.aside.items()}
+        return np.array([names.get(photo.path, photo.split) for photo in self.photos])
+
+    @cached_property
+    def scored(self) -> np.ndarray:
+        """The rows that each saved model predicts."""
+        return self.rows("test", "twin")
+
+    @cached_property
+    def fresh(self) -> np.ndarray:
+        """The test rows of whose groups no model learns anything."""
+        test, others = self.rows("test"), self.rows("train", "val")
+        return test[~np.isin(self.units[test], self.units[others[self.learnable(others)]])]
+
+    @cached_property
+    def has_thin_test(self) -> bool:
+        """Too few groups for a score to mean much: in all, or for a quarter of the classes."""
+        held = np.unique(np.c_[self.labels, self.units][self.fresh], axis=0)
+        is_few = np.bincount(held[:, 0], minlength=len(self.classes)) < FEW_OF_A_CLASS
+        groups = len(np.unique(held[:, 1]))
+        return bool(groups < FEW_GROUPS or (groups < PLENTY_OF_GROUPS and is_few.mean() >= 1 / 4))
+
+    @cached_property
+    def is_grouped(self) -> bool:
+        """Enough photos share a group for a random split to differ."""
+        return bool((np.bincount(self.units)[self.units] > 1).mean() >= 0.05)
 
     def learnable(self, rows: np.ndarray) -> np.ndarray:
         """Which of these rows a saved model may train on."""
@@ -71,14 +97,13 @@ class Split:
     def folds(self, rows: np.ndarray) -> np.ndarray:
         """The validation split is fold 0, so what is held out of it trains as a network does."""
         is_train, folds = self._names[rows] == "train", np.zeros(len(rows), int)
-        counts: dict[int, Counter[str]] = defaultdict(Counter)
-        units = self.units[rows[is_train]].tolist()
-        for unit, row in zip(units, rows[is_train], strict=True):
-            counts[unit][self.photos[row].label] += 1
-        shares = {str(fold + 1): 1 / TRAINING_FOLDS for fold in range(TRAINING_FOLDS)}
-        fold_of = dict(zip(counts, apportion(list(counts.values()), shares), strict=True))
-        folds[is_train] = [int(fold_of[unit]) for unit in units]
+        folds[is_train] = 1 + self.even_folds(rows[is_train], TRAINING_FOLDS)
         return folds
+
+    def even_folds(self, rows: np.ndarray, count: int) -> np.ndarray:
+        _, first, groups = np.unique(self.units[rows], return_index=True, return_inverse=True)
+        drawn = lots(-count, self.digests[rows[first]])
+        return deal(groups, self.labels[rows], drawn, [1 / count] * count, FOLD_SLACK)
 
     def in_sampling_order(self, rows: np.ndarray, least: int) -> np.ndarray:
         """`least` of each class in each split, then the rest. Any start of it is a fair sample."""
@@ -95,146 +120,3 @@ class Split:
         """Every other photo stays in its split."""
         kept = np.setdiff1d(np.arange(len(self.photos)), rows)
         return replace(self, photos=[self.photos[row] for row in kept], units=self.units[kept])
-
-
-def check_classes(labels: Iterable[str]) -> list[str]:
-    classes = sorted(set(labels))
-    if len(classes) < 2:
-        raise ImgclsError(
-            f"Only one class was found ({classes[0]}); a classifier needs two or more."
-        )
-    return classes
-
-
-def make_split(photos: Sequence[Photo], shares: Shares, groups: str | None, seed: int) -> Split:
-    classes = check_classes(photo.label for photo in photos)
-    tones = Tones.of_set(photo.levels for photo in photos)
-    photos, dropped = _drop_leaked_copies(sorted(photos, key=lambda p: (p.digest, p.path)))
-    grouping = find_groups(photos, groups)
-    photos = grouping.applied(photos)
-    given = {photo.split for photo in photos}
-    targets = {"train": 1 - shares.val - shares.test}
-    targets |= {name: getattr(shares, name) for name in ("val", "test") if name not in given}
-
-    units, camera_note = find_units(photos)
-    pools = [[i for i in unit if photos[i].split in (None, "train")] for unit in units]
-    pools = [pool for pool in pools if pool]
-    pools.sort(key=lambda pool: storage.content_key(seed, photos[pool[0]].digest))
-    counts = [Counter(photos[i].label for i in pool) for pool in pools]
-    for pool, name in zip(pools, apportion(counts, targets), strict=True):
-        for i in pool:
-            photos[i] = replace(photos[i], split=name)
-    _check_carved(photos, counts, targets)
-
-    notes = [grouping.note, camera_note, *_concerns(photos, classes, dropped, units)]
-    said = [note for note in notes if note]
-    return Split(photos, classes, numbered(units), dropped, said, tones, "val" in given)
-
-
-def _drop_leaked_copies(photos: Sequence[Photo]) -> tuple[list[Photo], list[Skipped]]:
-    """Of a picture given in several splits, keep the copies in the most protected one."""
-    home: dict[str, str] = {}
-    for photo in photos:
-        splits = home.get(photo.picture, "train"), photo.split or "train"
-        home[photo.picture] = max(splits, key=SPLITS.index)
-    kept, dropped = [], []
-    for photo in photos:
-        if (photo.split or "train") == home[photo.picture]:
-            kept.append(photo)
-        else:
-            dropped.append(Skipped(photo.path, f"a copy is in the {home[photo.picture]} split"))
-    return kept, dropped
-
-
-def apportion(units: Sequence[Counter[str]], targets: Mapping[str, float]) -> list[str]:
-    """Give each unit, in its shuffled order, to the split that is shortest of its classes."""
-    totals: Counter[str] = Counter()
-    holders = defaultdict(list)
-    for position, unit in enumerate(units):
-        totals.update(unit)
-        for label in unit:
-            holders[label].append(position)
-    held: dict[str, Counter[str]] = {name: Counter() for name in targets}
-    chosen: dict[int, str] = {}
-
-    def give(position: int, name: str) -> None:
-        chosen[position] = name
-        held[name].update(units[position])
-
-    def fullness(unit: Counter[str], name: str) -> float:
-        filled = (n * (held[name][c] + n / 2) / totals[c] ** 2 for c, n in unit.items())
-        return sum(filled) / targets[name]
-
-    # First each class, rarest first, reaches each split: training with its largest unit.
-    for label in sorted(holders, key=lambda label: (len(holders[label]), label)):
-        for name in targets:
-            free = [position for position in holders[label] if position not in chosen]
-            if free and not held[name][label]:
-                sizes = [units[position][label] for position in free]
-                fits = [size <= targets[name] * totals[label] for size in sizes]
-                scarce = len(free) <= 2 * len(targets)
-                if name == "train" and scarce:
-                    give(free[sizes.index(max(sizes))], name)
-                else:
-                    give(free[fits.index(True) if any(fits) else sizes.index(min(sizes))], name)
-    # Units too large for a held-out split go first, so that the small ones can even things out.
-    limit = min(targets.values()) * totals.total() / 2
-    for position in sorted(range(len(units)), key=lambda p: units[p].total() <= limit):
-        if position not in chosen:
-            give(position, min(targets, key=lambda name: fullness(units[position], name)))
-    return [chosen[position] for position in range(len(units))]
-
-
-def _check_carved(
-    photos: Sequence[Photo], units: Sequence[Counter[str]], targets: Mapping[str, float]
-) -> None:
-    present = {(photo.label, photo.split) for photo in photos}
-    labels = sorted({label for unit in units for label in unit})
-    if len(labels) < 2:
-        raise ImgclsError("The training split needs photos of two or more classes.")
-    for label in labels:
-        if all((label, name) in present for name in targets):
-            continue
-        pictures = len({p.picture for p in photos if p.label == label and p.split in targets})
-        if pictures < len(targets):
-            raise ImgclsError(
-                f"Class {label!r} is too small to split: it has "
-                f"{counted(pictures, 'distinct usable photo')} and needs at least {len(targets)}."
-            )
-        raise ImgclsError(
-            f"Class {label!r} is in too few groups ({sum(label in unit for unit in units)}) to "
-            f"fill {len(targets)} splits: add photos, or pass --groups none if they are unrelated."
-        )
-
-
-def _concerns(
-    photos: Sequence[Photo],
-    classes: Sequence[str],
-    dropped: Sequence[Skipped],
-    units: Sequence[Sequence[int]],
-) -> list[str]:
-    notes = []
-    if dropped:
-        notes.append(f"{len(dropped)} photos were dropped because a held-out split has their copy.")
-    leads = (photos[unit[0]] for unit in units if len({photos[i].split for i in unit}) > 1)
-    if spanning := sorted(p.group or f"the scene of {storage.basename(p.path)}" for p in leads):
-        notes.append(
-            f"{len(spanning)} groups span the given splits, which can flatter the scores: "
-            f"{some(spanning)}."
-        )
-    counts = Counter(photo.label for photo in photos)
-    if rare := [f"{label} ({counts[label]})" for label in classes if counts[label] < FEW_PHOTOS]:
-        notes.append(
-            f"Few photos of {some(rare)}. One or two held-out photos decide such a class's score "
-            f"and sway macro-F1: aim for {2 * FEW_PHOTOS} or more."
-        )
-    spellings: dict[str, str] = {}
-    for label in classes:
-        plain = unicodedata.normalize("NFKC", label).casefold().strip(". ")
-        if (other := spellings.setdefault(plain, label)) != label:
-            notes.append(f"{other!r} and {label!r} are separate classes: is one misspelt?")
-    present = {(photo.label, photo.split) for photo in photos}
-    for name in SPLITS:
-        if absent := [label for label in classes if (label, name) not in present]:
-            notes.append(f"The {name} split has no photos of: {some(absent)}.")
-    return notes

@@ -12,8 +12,10 @@ from imgcls import storage
 from imgcls.data.audit import Photo, inspect_photos
 from imgcls.data.cache import default_cache
 from imgcls.data.entries import Entry, Skipped, label_key
-from imgcls.data.groups import find_groups, find_units, numbered
+from imgcls.data.groups import NO_MATCHES, find_groups, is_off
+from imgcls.data.landmarks import Landmarks
 from imgcls.data.manifest import read_manifest
+from imgcls.data.matching import match_photos
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.intervals import scores_with_intervals
 from imgcls.evaluation.metrics import class_scores, confusion_matrix
@@ -34,16 +36,17 @@ def evaluate(
     entries = _in_the_models_spelling(test or manifest.entries, classes)
     with Terminal(sys.stderr).live() as terminal:
         advance = terminal.counting("Checking photos", len(entries))
+        landmarks = Landmarks(cache := default_cache(), len(entries))
         photos, skipped = inspect_photos(
-            entries, f"{manifest.source} to score", default_cache(), advance
+            entries, f"{manifest.source} to score", cache, advance, landmarks.note
         )
         seen = model.seen or seen_in_run(location)
-        units = _units(photos, seen.groups if seen else None)
-        is_new = ~seen.includes(photos) if seen else np.ones(len(photos), bool)
+        units = _units(photos, seen.groups if seen else None, landmarks, manifest.source)
+        is_new = ~np.isin(units, units[seen.includes(photos)] if seen else [])
         if not (rows := np.flatnonzero(is_new).tolist()):
             raise ImgclsError(
-                f"The model trained on all {len(photos):,} of these photos, so they cannot score "
-                "it: use other photos, or see its run's report."
+                f"The model trained on all {len(photos):,} of these photos or on their twins, so "
+                "they cannot score it: use other photos, or see its run's report."
             )
         advance, found = terminal.counting("Classifying", len(rows)), {}
         for row, p in zip(
@@ -87,9 +90,11 @@ def _in_the_models_spelling(entries: Sequence[Entry], classes: Sequence[str]) ->
     return [replace(entry, label=spelling[entry.label]) for entry in entries]
 
 
-def _units(photos: Sequence[Photo], pattern: str | None) -> np.ndarray:
+def _units(
+    photos: Sequence[Photo], pattern: str | None, landmarks: Landmarks, root: str
+) -> np.ndarray:
     """By the run's --groups, unless it fits none of these names."""
-    grouping = find_groups(photos, None)
+    matches = NO_MATCHES if is_off(pattern) else match_photos(photos, landmarks)
     with contextlib.suppress(ImgclsError):
-        grouping = find_groups(photos, pattern)
-    return numbered(find_units(grouping.applied(photos))[0])
+        return find_groups(photos, pattern, matches, root).units
+    return find_groups(photos, None, matches).units

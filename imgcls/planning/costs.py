@@ -27,6 +27,7 @@ USUAL_WIDTH, PCA_WORK = 1500, 12
 TASK_SECONDS, SHARD_SECONDS = 4, 0.7
 TESTED, TESTED_EACH_SECOND = (2000, 20_000), 20
 TESTED_EACH_CORE_SECOND, TESTED_EACH_GPU_SECOND = 0.5, 10
+MATCHED_LEAST, MATCHED_EACH_CORE_SECOND = 10_000, 100
 
 
 @dataclass(frozen=True)
@@ -183,3 +184,9 @@ def photos_to_test(available: int, budget: float, machine: Machine) -> int:
     rate = machine.gpus * TESTED_EACH_GPU_SECOND or machine.cores * TESTED_EACH_CORE_SECOND
     affordable = max(min(TESTED[0], TESTED_EACH_SECOND * budget), min(rate * budget, TESTED[1]))
     return available if available < 1.5 * affordable or budget == math.inf else int(affordable)
+
+
+def share_to_match(photos: int, budget: float, cores: int) -> float:
+    """Among how many to look for shots of one thing: more than a run has time to learn from."""
+    affordable = max(MATCHED_LEAST, MATCHED_EACH_CORE_SECOND * min(cores, 16) * budget)
+    return 1 if photos < 1.5 * affordable else affordable / photos

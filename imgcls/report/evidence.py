@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 SIDE = 176
 HEAT_MAPS, SAMPLES, MISTAKES = 6, 24, 12
+GROUPS, OF_A_GROUP = 4, 6
 SUSPECT_ABOVE = 0.9
 SUSPECTS_FILE = "suspect_labels.csv"
 
@@ -65,8 +66,19 @@ def save_examples(run: Run, split: Split) -> None:
         "mistakes": _illustrated(split, mistakes, MISTAKES),
         "suspects": _illustrated(split, suspects, MISTAKES),
         "suspect_count": len(suspects),
+        "groups": list(_largest_groups(split)),
     }
     storage.write_json(run.state("examples.json"), examples)
+
+
+def _largest_groups(split: Split) -> Iterable[dict[str, Any]]:
+    sizes = np.bincount(split.units)
+    for unit in np.argsort(-sizes, kind="stable")[:GROUPS]:
+        if len(rows := np.flatnonzero(split.units == unit).tolist()) > 1:
+            photos = {row: split.photos[row] for row in rows[:OF_A_GROUP]}
+            facts = {row: {"label": p.label, "path": p.path} for row, p in photos.items()}
+            pictures = _illustrated(split, facts, OF_A_GROUP)
+            yield {"name": photos[rows[0]].group, "size": len(rows), "photos": pictures}
 
 
 def _across_classes(split: Split, rows: np.ndarray, count: int) -> list[int]:

@@ -12,6 +12,10 @@ from imgcls.terminal import Terminal, counted, duration, some
 
 BRIEF = 5
 MOST_NAMED = 10
+NOT_AUDITED = (
+    "Not looked for: other shots of one thing, such as bursts, exposures and turned or cropped "
+    "copies. imgcls tune finds those and keeps them in one split."
+)
 
 
 def with_interval(scores: dict[str, Any], name: str) -> str:
@@ -72,7 +76,7 @@ def describe_evaluation(result: dict[str, Any]) -> Iterator[str]:
         + f", in {counted(result['groups'], 'group')}" * (result["groups"] < result["images"])
     )
     if result["trained_on"]:
-        yield f"Left out: {result['trained_on']:,} more, which the model trained on."
+        yield f"Left out: {result['trained_on']:,} more: the model trained on them or on twins."
     if not result["training_known"]:
         yield (
             "This model has no record of the photos that it trained on. Any of them among these "
@@ -116,7 +120,9 @@ def show_leaderboard(terminal: Terminal, run: Run, is_early: bool) -> None:
         )
     if best and best["note"]:
         terminal.say(f"{best['name']} was shortened: {best['note']}.")
-    if summary["tested_on"] < (available := sum(run.origin["counts"]["test"])):
+    for line in describe_honesty(summary, run.origin):
+        terminal.say(line)
+    if summary["tested_on"] + summary["twins"] < (available := sum(run.origin["counts"]["test"])):
         terminal.say(f"Tested on {summary['tested_on']:,} of the {available:,} test photos.")
     if is_early:
         terminal.say(f"Ended early: {summary['ended']}.")
@@ -124,6 +130,23 @@ def show_leaderboard(terminal: Terminal, run: Run, is_early: bool) -> None:
         terminal.say("These scores are on synthetic images.")
     terminal.say(f"Finished in {duration(summary['seconds'])}. Best model: {run.best}")
     terminal.say(f"Report: {run.report}")
+
+
+def describe_honesty(summary: dict[str, Any], origin: dict[str, Any]) -> Iterator[str]:
+    """Where the test split alone would mislead."""
+    if (best := best_entry(summary)) and (leaky := best.get("test_with_twins")):
+        yield (
+            f"The scores leave out {counted(summary['twins'], 'test photo')} with a twin in "
+            f"training. With them, macro-F1 is {with_interval(leaky, 'macro_f1')}."
+        )
+    if summary["has_thin_test"]:
+        groups = counted(origin["test_groups"], "independent group")
+        yield f"The test split has {groups}: too few, for these classes, to go by."
+    if nested := summary["nested"]:
+        yield (
+            f"Go by nested cross-validation on {nested['photos']:,} photos in {nested['groups']:,} "
+            f"groups: macro-F1 {with_interval(nested, 'macro_f1')}."
+        )
 
 
 def show_runs(results: str) -> None:

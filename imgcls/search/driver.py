@@ -13,16 +13,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from imgcls import storage
-from imgcls.data.audit import audit
+from imgcls.data.audit import Audit, audit
 from imgcls.data.cache import cache_limit, default_cache
+from imgcls.data.groups import NO_MATCHES, is_off
+from imgcls.data.landmarks import Landmarks
 from imgcls.data.manifest import read_manifest
-from imgcls.data.split import Split, make_split
+from imgcls.data.matching import match_photos
+from imgcls.data.split import Split
+from imgcls.data.splitting import make_split
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.calibration import allowed_misses
+from imgcls.hardware import cores
 from imgcls.options import Options, listed
+from imgcls.planning import costs
 from imgcls.report.text import describe_audit, show_leaderboard
 from imgcls.run import Run
-from imgcls.search.folder import abandon, start_run, write_split
+from imgcls.search.folder import abandon, earlier_split, start_run, write_split
 from imgcls.search.leaderboard import Leaderboard
 from imgcls.study import Study
 from imgcls.terminal import Terminal, duration
@@ -46,14 +52,7 @@ def run_study(
     cache_limit()  # a bad value is refused before any work
     terminal, cache = Terminal(deadline=started + options.budget_seconds()), default_cache()
     with terminal.live():
-        terminal.doing("Listing photos")
-        manifest = read_manifest(data, options.labels, listed(options.skip))
-        checked = audit(
-            manifest, cache, terminal.counting("Checking photos", len(manifest.entries))
-        )
-        for line in describe_audit(checked.to_json()):
-            terminal.say(line)
-        split = make_split(checked.photos, study.shares, options.groups, options.seed)
+        checked, split = _audit_and_split(study, data, options, cache, terminal)
         for note in split.notes:
             terminal.say(note)
         _check_recall(split, options)
@@ -83,6 +82,26 @@ def run_study(
     is_early = terminal.deadline - time.time() > TOLERANCE * options.budget_seconds()
     show_leaderboard(terminal, run, is_early)
     return run
+
+
+def _audit_and_split(
+    study: Study, data: str | os.PathLike[str], options: Options, cache: str, terminal: Terminal
+) -> tuple[Audit, Split]:
+    terminal.doing("Listing photos")
+    manifest = read_manifest(data, options.labels, listed(options.skip))
+    count, is_matched = len(manifest.entries), not is_off(options.groups)
+    share = costs.share_to_match(count, options.budget_seconds(), cores())
+    landmarks, advance = Landmarks(cache, count, share), terminal.counting("Checking photos", count)
+    checked = audit(manifest, cache, advance, landmarks.note if is_matched else None)
+    for line in describe_audit(checked.to_json()):
+        terminal.say(line)
+    if options.resume and (split := earlier_split(options, checked)):
+        return checked, split
+    terminal.doing("Looking for shots of one thing")
+    matches = match_photos(checked.photos, landmarks) if is_matched else NO_MATCHES
+    return checked, make_split(
+        checked.photos, study.shares, options.groups, options.seed, matches, checked.source
+    )
 
 
 def _outlook(run: Run, options: Options) -> str:

@@ -11,7 +11,7 @@ from imgcls.candidates.contract import Finding, Trained
 from imgcls.data.seen import Seen
 from imgcls.evaluation.calibration import fit_temperature, recall_on_test, recall_threshold
 from imgcls.evaluation.intervals import scores_with_intervals
-from imgcls.evaluation.metrics import scores
+from imgcls.evaluation.metrics import scores, softmax
 from imgcls.evaluation.predictions import write_predictions
 from imgcls.models.card import Card
 from imgcls.models.model import Model
@@ -28,7 +28,8 @@ def finish(bench: Bench, name: str, finding: Finding, trained: Trained) -> dict[
     split, judging = bench.split, bench.split.judging(finding.rows)
     labels, test_rows = split.labels[finding.rows[judging]], split.rows("test")
     model = _model(bench, name, trained, fit_temperature(finding.logits[judging], labels))
-    held, test = model.probabilities(finding.logits), model.probabilities(trained.test_logits)
+    held, scored = model.probabilities(finding.logits), model.probabilities(trained.test_logits)
+    test = scored[is_test := np.isin(split.scored, test_rows)]
     test_labels, test_units = split.labels[test_rows], split.units[test_rows]
     results = {
         "val": scores(labels, held[judging]),
@@ -45,6 +46,17 @@ def finish(bench: Bench, name: str, finding: Finding, trained: Trained) -> dict[
     size = save_model(model, bench.run.model(name))
     arrays = {"test": test, "test_rows": test_rows, "test_labels": test_labels}
     arrays |= {"held": held.astype(np.float32), "held_rows": finding.rows}
+    checks: dict[str, Any] = {}
+    if not is_test.all():
+        everything = split.labels[split.scored], scored, split.units[split.scored]
+        checks["test_with_twins"] = scores_with_intervals(*everything)
+    if frozen := finding.frozen:
+        if found := frozen.at_random(split, bench.options.seed):
+            checks["random_folds"] = _flattery(split.labels, finding, *found)
+        if split.has_thin_test and (nested := frozen.nested(split, bench.options.seed)):
+            rows, logits, merits = nested
+            arrays |= {"nested": model.probabilities(logits), "nested_rows": rows}
+            arrays |= {"nested_merits": merits}
     write_predictions(bench.run, name, arrays)
     save_heat_maps(bench.run, split, model, test)
     seconds = bench.machine.seconds([bench.running(model.card.architecture)])
@@ -54,6 +66,7 @@ def finish(bench: Bench, name: str, finding: Finding, trained: Trained) -> dict[
         "note": finding.shortened,
         "params": finding.trial.params | finding.params,
         **results,
+        **checks,
         "recall": recall,
         "trained_on": len(trained.rows),
         "held_out": len(labels),
@@ -62,6 +75,18 @@ def finish(bench: Bench, name: str, finding: Finding, trained: Trained) -> dict[
         "size_mb": round(size / 1e6, 1),
         "images_per_second": round(1 / (seconds + trained.seconds_after_net), 1),
     }
+
+
+def _flattery(
+    labels: np.ndarray, finding: Finding, rows: np.ndarray, logits: np.ndarray
+) -> dict[str, float]:
+    """Random folds against grouped ones, on the photos that both held out."""
+    rows, here, there = np.intersect1d(rows, finding.rows, return_indices=True)
+    random, grouped = (
+        scores(labels[rows], softmax(found))["macro_f1"] if len(rows) else 0
+        for found in (logits[here], finding.logits[there])
+    )
+    return {"photos": len(rows), "macro_f1": random, "grouped_macro_f1": grouped}
 
 
 def _model(bench: Bench, name: str, trained: Trained, temperature: float) -> Model:
@@ -82,9 +107,8 @@ def _model(bench: Bench, name: str, trained: Trained, temperature: float) -> Mod
     )
     sample = min(FAMILIAR_PHOTOS, FAMILIAR_BYTES // (4 * trained.train_features.shape[1]))
     familiar = trained.train_features[: max(1, sample)].astype(np.float32)
-    model = Model(
-        card, trained.net, trained.estimator, familiar, Seen.of(photos, bench.options.groups)
-    )
+    seen = Seen.of(photos, bench.options.groups, [split.photos[row] for row in split.rows("twin")])
+    model = Model(card, trained.net, trained.estimator, familiar, seen)
     distances = model.distance_to_familiar(trained.val_features.astype(np.float32))
     model.card = replace(
         card, unfamiliar_distance=float(np.quantile(distances, UNFAMILIAR_QUANTILE))

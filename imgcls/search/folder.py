@@ -16,11 +16,12 @@ from imgcls import storage
 from imgcls.data.audit import Audit
 from imgcls.data.entries import RUN_MARKER, SPLITS, Skipped
 from imgcls.data.split import Split
+from imgcls.data.splitting import recall_split
 from imgcls.errors import ImgclsError
 from imgcls.options import Options, results_folder
 from imgcls.run import FORMAT, Run, claim
 from imgcls.study import Study
-from imgcls.tables import write_table
+from imgcls.tables import read_table, write_table
 from imgcls.terminal import some
 from imgcls.trials import TrialStore
 
@@ -61,14 +62,25 @@ def start_run(
 
 
 def write_split(run: Run, split: Split) -> None:
-    names: dict[int, str] = {}
-    rows = [
-        vars(photo)
-        | {"group": photo.group or names.setdefault(unit, f"picture-{photo.picture[:12]}")}
-        for photo, unit in zip(split.photos, split.units.tolist(), strict=True)
-    ]
-    rows.sort(key=lambda row: row["path"])
-    write_table(f"{run.path}/split.csv", ("path", "label", "split", "group"), rows)
+    photos = sorted(split.photos, key=lambda photo: photo.path)
+    rows = (vars(photo) | {"note": split.aside.get(photo.path)} for photo in photos)
+    write_table(f"{run.path}/split.csv", ("path", "label", "split", "group", "note"), rows)
+
+
+def earlier_split(options: Options, audit: Audit) -> Split | None:
+    """That of the run to resume, which another budget or release might make otherwise."""
+    run = Run(f"{results_folder(options.results)}/{options.name}")
+    if not all(storage.is_file(f"{run.path}/{name}") for name in ("split.csv", RUN_MARKER)):
+        return None
+    then, rows = run.origin["audit"]["source"], read_table(f"{run.path}/split.csv")
+    paths = {_below(audit.source, photo.path): photo.path for photo in audit.photos}
+    found = {paths.get(_below(then, row["path"]), row["path"]): row for row in rows}
+    return recall_split(audit.photos, found)
+
+
+def _below(source: str, path: str) -> str:
+    """The data may have moved. `source` is its folder, or a label file in that."""
+    return path.removeprefix(f"{source}/").removeprefix(f"{source.rpartition('/')[0]}/")
 
 
 def record_loss(run: Run, split: Split, lost: Sequence[Skipped]) -> None:
@@ -101,8 +113,6 @@ def _resumed(run: Run, origin: dict[str, Any], say: Callable[[str], None]) -> Ru
     kept = [c["name"] for c in run.summary["candidates"] if c["val"]] if has_summary else []
     if changed:
         cause = f"{changed[0]} has changed since it started"
-        if changed[0] == "the data" and earlier["format"] < FORMAT:
-            cause += ", or the earlier imgcls that started it split the photos otherwise"
         usable = f" Its finished models still open: {some(kept)}." * bool(kept)
         raise ImgclsError(f"{run.name} cannot be resumed: {cause}.{usable}")
     if earlier["format"] < FORMAT:
@@ -137,13 +147,7 @@ def _describe_split(split: Split) -> dict[str, Any]:
     return {
         "data_key": storage.content_key([(p.digest, p.label, p.split) for p in split.photos]),
         "counts": {name: [counts[name, label] for label in split.classes] for name in SPLITS},
-        "test_groups": len(
-            {
-                u
-                for u, p in zip(split.units.tolist(), split.photos, strict=True)
-                if p.split == "test"
-            }
-        ),
+        "test_groups": len(set(split.units[split.fresh].tolist())),
     }
 
 

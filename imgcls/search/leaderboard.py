@@ -11,6 +11,7 @@ from imgcls import storage
 from imgcls.data.split import Split
 from imgcls.evaluation.intervals import resampled, scores_with_intervals
 from imgcls.evaluation.metrics import scores
+from imgcls.evaluation.nested import nested_scores
 from imgcls.evaluation.predictions import held_out_predictions, read_predictions, write_predictions
 from imgcls.models.files import read_model_files, write_model_files
 from imgcls.run import FORMAT, SCORED, Run
@@ -85,9 +86,9 @@ class Leaderboard:
         arrays = {name: self._predictions(name) for name in self._order}
         split = self.split = self.split.without(lost)
         for name, found in arrays.items():
-            kept = {part: ~np.isin(found[f"{part}_rows"], lost) for part in ("held", "test")}
-            found = {key: array[kept[key[:4]]] for key, array in found.items()}
-            for key in ("held_rows", "test_rows"):
+            kept = {k: ~np.isin(rows, lost) for k, rows in found.items() if k.endswith("_rows")}
+            found = {k: array[kept[f"{k.split('_')[0]}_rows"]] for k, array in found.items()}
+            for key in kept:
                 found[key] -= np.searchsorted(lost, found[key])
             write_predictions(self.run, name, found)
             rows, units = found["held_rows"], split.units[found["test_rows"]]
@@ -124,6 +125,9 @@ class Leaderboard:
             "finished": finished,
             "ended": self.ended,
             "tested_on": len(self.split.rows("test")),
+            "twins": len(self.split.rows("twin")),
+            "has_thin_test": self.split.has_thin_test,
+            "nested": self._nested,
             "baseline": self._baseline,
             "candidates": candidates,
         }
@@ -145,6 +149,8 @@ class Leaderboard:
             rows = shared_rows(*pair, self.split)
             against = {"photos": len(rows), "macro_f1": gap(*pair, rows, self.split).lead}
             self.entries[name]["against_best"] = against
+        thin = self._order if self.split.has_thin_test else []
+        self._nested = nested_scores({name: self._predictions(name) for name in thin}, self.split)
 
     def _test_draws(self, name: str) -> np.ndarray:
         if name not in self._draws:

@@ -35,6 +35,10 @@ class Scored:
     seconds: float = 0
     error: str | None = None
 
+    def logits(self, setting: int) -> np.ndarray:
+        """KNN leaves out each k that a fold has too few photos for."""
+        return self.grid[min(setting, len(self.grid) - 1)][1]
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -43,11 +47,13 @@ class Fit:
     fold: int
     seed: int
     start_by: float
+    second_fold: int = -1
+    """Held out as well."""
 
     def run(self, matrix: Matrix) -> Scored:
         from imgcls.models.estimators import score_grid
 
-        held, started = matrix.folds == self.fold, time.time()
+        held, started = np.isin(matrix.folds, (self.fold, self.second_fold)), time.time()
         kept = matrix.learnable & ~held
         if started > self.start_by or len(np.unique(matrix.labels[kept])) < 2:
             return Scored(self)

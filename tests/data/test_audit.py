@@ -10,7 +10,8 @@ from PIL import Image, ImageDraw
 from imgcls.data import facts
 from imgcls.data.audit import audit
 from imgcls.data.manifest import read_manifest
-from imgcls.data.split import Shares, make_split
+from imgcls.data.split import Shares
+from imgcls.data.splitting import make_split
 
 
 @pytest.fixture

@@ -108,7 +108,9 @@ def test_an_unfinished_stored_run_keeps_its_finished_models(stored, capsys):
     assert "finished models are kept" in capsys.readouterr().out and resumed.summary["finished"]
 
     Path("run/run.json").write_text(json.dumps(origin | {"data_key": "another split"}))
-    with pytest.raises(imgcls.ImgclsError, match="split the photos otherwise. Its finished models"):
+    with pytest.raises(
+        imgcls.ImgclsError, match="has changed since it started. Its finished models"
+    ):
         run_study(study, "photos", options, time.time(), executor=InProcess())
 
 

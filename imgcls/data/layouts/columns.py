@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from imgcls.data.entries import SPLITS, label_key
-from imgcls.data.groups import MIN_GROUPS
 from imgcls.data.layouts.sheets import SEVERAL, Sheet
 from imgcls.data.layouts.words import UNLABELLED, snake, split_hint, split_named
+from imgcls.data.names import MIN_GROUPS
 from imgcls.errors import ImgclsError
 
 PATHS = (

@@ -1,0 +1,185 @@
+"""Making a split: groups stay whole, and stay where they are when the set changes a little."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from imgcls.data.audit import Photo
+from imgcls.data.deal import deal, lots
+from imgcls.data.entries import SPLITS, Skipped
+from imgcls.data.groups import NO_MATCHES, Groups, Matches, find_groups
+from imgcls.data.split import OVERLAP, TWIN, UNMATCHED, Shares, Split
+from imgcls.data.tones import Tones
+from imgcls.errors import ImgclsError
+from imgcls.terminal import counted, some
+
+FEW_PHOTOS = 15
+SLACK = 1 / 3  # of a split's share of a class; with less, a small change would move more groups
+
+
+def check_classes(labels: Iterable[str]) -> list[str]:
+    classes = sorted(set(labels))
+    if len(classes) < 2:
+        raise ImgclsError(
+            f"Only one class was found ({classes[0]}); a classifier needs two or more."
+        )
+    return classes
+
+
+def make_split(
+    photos: Sequence[Photo],
+    shares: Shares,
+    groups: str | None,
+    seed: int,
+    matches: Matches = NO_MATCHES,
+    root: str = "",
+) -> Split:
+    """`groups` is --groups, which sees paths from `root` on."""
+    kept, split = _unsplit(photos)
+    targets = {n: getattr(shares, n) for n in ("test", "val") if all(p.split != n for p in kept)}
+    targets["train"] = 1 - sum(targets.values())
+    _check_sizes(kept, targets)
+    found = find_groups(kept, groups, matches, root)
+    if not _fills(dealt := _dealt(kept, found, targets, seed), kept, targets):
+        found = find_groups([replace(p, scene=None) for p in kept], groups, NO_MATCHES, root)
+        found.notes.append(
+            "The photos show too few things to split by, so the scores hold for these things only."
+        )
+        if not _fills(dealt := _dealt(kept, found, targets, seed), kept, targets):
+            raise ImgclsError(
+                f"The classes are in too few groups to fill {len(targets)} splits: add photos, or "
+                "pass --groups none if they are unrelated."
+            )
+    split = replace(split, photos=dealt, units=np.unique(found.units, return_inverse=True)[1])
+    split = _set_aside(split, found, matches)
+    return replace(split, notes=[*found.notes, *_concerns(split)])
+
+
+def recall_split(photos: Sequence[Photo], rows: Mapping[str, Mapping[str, str]]) -> Split | None:
+    """From the rows of a run's split.csv, by path, if they are of just these photos."""
+    kept, split = _unsplit(photos)
+    if {photo.path for photo in kept} != rows.keys():
+        return None
+    kept = [replace(p, split=rows[p.path]["split"], group=rows[p.path]["group"]) for p in kept]
+    numbers: dict[str | None, int] = {}
+    units = np.array([numbers.setdefault(photo.group, len(numbers)) for photo in kept])
+    aside = {path: row["note"] for path, row in rows.items() if row.get("note")}
+    return replace(split, photos=kept, units=units, aside=aside)
+
+
+def _unsplit(photos: Sequence[Photo]) -> tuple[list[Photo], Split]:
+    kept, dropped = _drop_leaked_copies(sorted(photos, key=lambda p: (p.digest, p.path)))
+    classes = check_classes(photo.label for photo in photos)
+    tones, own_val = Tones.of_set(p.levels for p in photos), any(p.split == "val" for p in kept)
+    return kept, Split(kept, classes, np.arange(len(kept)), dropped, [], tones, own_val)
+
+
+def _drop_leaked_copies(photos: Sequence[Photo]) -> tuple[list[Photo], list[Skipped]]:
+    """Of a picture given in several splits, keep the copies in the most protected one."""
+    home: dict[str, str] = {}
+    for photo in photos:
+        splits = home.get(photo.picture, "train"), photo.split or "train"
+        home[photo.picture] = max(splits, key=SPLITS.index)
+    kept, dropped = [], []
+    for photo in photos:
+        if (photo.split or "train") == home[photo.picture]:
+            kept.append(photo)
+        else:
+            dropped.append(Skipped(photo.path, f"a copy is in the {home[photo.picture]} split"))
+    return kept, dropped
+
+
+def _is_open(photo: Photo) -> bool:
+    return photo.split in (None, "train")
+
+
+def _check_sizes(photos: Sequence[Photo], targets: Mapping[str, float]) -> None:
+    sizes = Counter(label for label, _ in {(p.label, p.picture) for p in photos if _is_open(p)})
+    if len(sizes) < 2:
+        raise ImgclsError("The training split needs photos of two or more classes.")
+    for label, size in sorted(sizes.items()):
+        if size < len(targets):
+            raise ImgclsError(
+                f"Class {label!r} is too small to split: it has "
+                f"{counted(size, 'distinct usable photo')} and needs at least {len(targets)}."
+            )
+
+
+def _dealt(
+    photos: Sequence[Photo], groups: Groups, targets: Mapping[str, float], seed: int
+) -> list[Photo]:
+    """A group draws its lot by its name, which more photos do not change, or else by content."""
+    titles: dict[int, tuple[bool, str]] = {}
+    for unit, name, photo in zip(units := groups.units.tolist(), groups.names, photos, strict=True):
+        title = not name, name or f"picture-{photo.picture[:12]}"
+        titles[unit] = min(title, titles.get(unit, title))
+    rows, splits = [row for row, photo in enumerate(photos) if _is_open(photo)], list(targets)
+    drawing, numbers = np.unique(groups.units[rows], return_inverse=True)
+    labels = np.unique([photos[row].label for row in rows], return_inverse=True)[1]
+    drawn = lots(seed, (titles[unit][1] for unit in drawing.tolist()))
+    parts = deal(numbers, labels, drawn, list(targets.values()), SLACK).tolist()
+    given = {row: splits[part] for row, part in zip(rows, parts, strict=True)}
+    return [
+        replace(photo, split=given.get(row, photo.split), group=titles[units[row]][1])
+        for row, photo in enumerate(photos)
+    ]
+
+
+def _fills(dealt: Sequence[Photo], before: Sequence[Photo], targets: Mapping[str, float]) -> bool:
+    """Whether two classes are in every split that was dealt, and each is in training."""
+    present = {(p.label, p.split) for p, was in zip(dealt, before, strict=True) if _is_open(was)}
+    places = Counter(label for label, _ in present)
+    is_learnt = all((label, "train") in present for label in places)
+    return is_learnt and sum(count == len(targets) for count in places.values()) >= 2
+
+
+def _set_aside(split: Split, groups: Groups, matches: Matches) -> Split:
+    photos, test = split.photos, split.rows("test")
+    aside = {photo.path: UNMATCHED for photo in photos if photo.digest in matches.unmatched}
+    is_tested = np.isin(groups.overlaps, test)
+    others = groups.overlaps[~is_tested & is_tested[:, ::-1]]
+    others = others[split.learnable(others)]
+    # A rare class keeps its photos, or it might have none left to learn from.
+    left = np.bincount(
+        split.labels[np.setdiff1d(split.rows("train"), others)], minlength=len(split.classes)
+    )
+    aside |= {photos[row].path: OVERLAP for row in others if left[split.labels[row]] >= FEW_PHOTOS}
+    split = replace(split, aside=aside)
+    if len(set(split.labels[split.fresh].tolist())) < min(2, len(set(split.labels[test].tolist()))):
+        return split  # too little would be left to test on
+    twins = np.setdiff1d(split.rows("test"), split.fresh)
+    return replace(split, aside=aside | {photos[row].path: TWIN for row in twins})
+
+
+def _concerns(split: Split) -> Iterator[str]:
+    photos, classes, aside = split.photos, split.classes, Counter(split.aside.values())
+    if split.dropped:
+        yield f"{len(split.dropped)} photos were dropped because a held-out split has their copy."
+    if twins := len(split.scored) - len(split.fresh):
+        outcome = "the scores leave them out" if aside[TWIN] else "they flatter the test scores"
+        yield f"{twins:,} of the given test photos share a group with training photos: {outcome}."
+    if aside[OVERLAP]:
+        yield f"{aside[OVERLAP]:,} photos are not trained on, since they overlap a test photo."
+    if aside[UNMATCHED]:
+        yield (
+            f"{aside[UNMATCHED]:,} photos are not used: the budget is too short to look for their "
+            "twins, or to learn from them."
+        )
+    counts = Counter(photo.label for photo in photos)
+    if rare := [f"{label} ({counts[label]})" for label in classes if counts[label] < FEW_PHOTOS]:
+        yield (
+            f"Few photos of {some(rare)}. One or two held-out photos decide such a class's score "
+            f"and sway macro-F1: aim for {2 * FEW_PHOTOS} or more."
+        )
+    spellings: dict[str, str] = {}
+    for label in classes:
+        plain = unicodedata.normalize("NFKC", label).casefold().strip(". ")
+        if (other := spellings.setdefault(plain, label)) != label:
+            yield (f"{other!r} and {label!r} are separate classes: is one misspelt?")
+    present = {(photo.label, photo.split) for photo in photos}
+    for name in SPLITS:
+        if absent := [label for label in classes if (label, name) not in present]:
+            yield (f"The {name} split has no photos of: {some(absent)}.")
