@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from common import HERE, store, timed
+from common import HERE, split_of, store, timed
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
@@ -20,10 +20,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.svm import SVC
 
-from imgcls.data.audit import audit
 from imgcls.data.augment import augment
-from imgcls.data.manifest import read_manifest
-from imgcls.data.splitting import make_split
 
 JOB = HERE.parent / "jobs" / "tune_car_bike.py"
 MODELS = {
@@ -38,7 +35,7 @@ def grid_search(data: Path) -> dict:
     """One validation split, no refit, PCA cached by the pipeline, no SVM probabilities."""
     job, best = runpy.run_path(str(JOB)), {}
     with tempfile.TemporaryDirectory() as scratch:
-        split = make_split(audit(read_manifest(data), scratch).photos, job["STUDY"].shares, None, 0)
+        split = split_of(data, scratch, 0, job["STUDY"].shares)
         read = job["PIXELS"].preprocessing.read
         train, val = (
             np.stack([read(split.photos[row].path) for row in split.rows(name)])

@@ -14,7 +14,12 @@ from pathlib import Path
 import psutil
 from PIL import Image, ImageChops
 
+from imgcls.data.audit import audit
+from imgcls.data.landmarks import Landmarks
 from imgcls.data.manifest import read_manifest
+from imgcls.data.matching import match_photos
+from imgcls.data.split import Shares, Split
+from imgcls.data.splitting import make_split
 from imgcls.hardware import map_in_threads
 
 HERE = Path(__file__).parent
@@ -44,6 +49,14 @@ def peer_python(peer: str) -> str:
         subprocess.run([python, "-m", "pip", "install", "-q", *REQUIREMENTS[peer]], check=True)
         (folder / "installed").touch()
     return python
+
+
+def split_of(data: object, cache: str, seed: int = 0, shares: Shares | None = None) -> Split:
+    """The one that a run makes."""
+    manifest = read_manifest(data)
+    landmarks = Landmarks(cache, len(manifest.entries))
+    photos = audit(manifest, cache, look=landmarks.note).photos
+    return make_split(photos, shares or Shares(), None, seed, match_photos(photos, landmarks))
 
 
 def multiply(data: str, folder: Path) -> int:

@@ -9,20 +9,17 @@ import sys
 import tempfile
 
 import numpy as np
-from common import store
+from common import split_of, store
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import GroupKFold, KFold, cross_val_score
 from sklearn.svm import SVC
 
-from imgcls.data.audit import audit
 from imgcls.data.decode import Preprocessing
-from imgcls.data.manifest import read_manifest
 from imgcls.data.split import Shares
-from imgcls.data.splitting import make_split
 
 with tempfile.TemporaryDirectory() as scratch:
-    split = make_split(audit(read_manifest(sys.argv[1]), scratch).photos, Shares(0.2, 0.2), None, 0)
+    split = split_of(sys.argv[1], scratch, 0, Shares(0.2, 0.2))
 rows = np.r_[split.rows("train"), split.rows("val")]
 pixels = [Preprocessing(64, grey=True).read(split.photos[row].path).ravel() for row in rows]
 x, y = PCA(50, random_state=0).fit_transform(np.float32(pixels)), split.labels[rows]

@@ -1,6 +1,6 @@
 """How well and how quickly shots of one thing are found.
 
-python benchmarks/groups.py shots DATA     disguised shots of 160 of its photos, among the others
+python benchmarks/groups.py shots DATA     disguised shots of 160 of its photos
 python benchmarks/groups.py set DATA       its own groups, and the time that they take
 python benchmarks/groups.py scale          100,000 generated photos, 2,000 of them second shots
 """

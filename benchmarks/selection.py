@@ -10,12 +10,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from common import IMGCLS, store, timed
+from common import IMGCLS, split_of, store, timed
 
-from imgcls.data.audit import audit
-from imgcls.data.manifest import read_manifest
-from imgcls.data.split import Shares
-from imgcls.data.splitting import make_split
 from imgcls.options import Options
 from imgcls.run import Run, best_entry
 from imgcls.tables import write_table
@@ -30,7 +26,7 @@ ONLY_AVX2 = {
 
 def with_few_labels(data: str, count: int, seed: int, cache: str, file: str) -> str:
     """The whole test split, so that the judgement is not noise, and `count` of the other photos."""
-    split = make_split(audit(read_manifest(data), cache).photos, Shares(), None, seed)
+    split = split_of(data, cache, seed)
     others = np.random.default_rng(seed).permutation(split.rows("train", "val"))
     rows = [
         vars(split.photos[row]) | {"split": name}
@@ -90,6 +86,8 @@ def main() -> None:
                         timing.seconds / Options(budget=given.budget).budget_seconds(), 3
                     ),
                     "ended": summary["ended"],
+                    "nested_macro_f1": summary["nested"]
+                    and round(summary["nested"]["macro_f1"], 4),
                 }
             )
     behind = (

@@ -12,13 +12,9 @@ import time
 from pathlib import Path
 
 import pandas as pd
-from common import HERE, IMGCLS, peer_python, store, stored, timed
+from common import HERE, IMGCLS, peer_python, split_of, store, stored, timed
 from sklearn.metrics import f1_score
 
-from imgcls.data.audit import audit
-from imgcls.data.manifest import read_manifest
-from imgcls.data.split import Shares
-from imgcls.data.splitting import make_split
 from imgcls.options import results_folder
 from imgcls.report.canvas import panels, png, styled
 from imgcls.run import Run, best_entry
@@ -28,8 +24,8 @@ BUDGET_SHARES = {"imgcls-fifth": 0.2, "imgcls-equal": 1.0}
 
 
 def run_peer(peer: str, data: Path, scratch: Path) -> dict:
-    photos = audit(read_manifest(data), str(scratch / "audit")).photos
-    split = pd.DataFrame(make_split(photos, Shares(), None, seed=0).photos)
+    made = split_of(data, str(scratch / "audit"))
+    split = pd.DataFrame([made.photos[row] for row in made.rows("train", "val", "test")])
     split[["path", "label", "split"]].to_csv(scratch / "split.csv", index=False)
     python, out = peer_python(peer), scratch / "out.json"
     timed([python, "-c", f"import timm; timm.create_model({PEERS[peer]!r}, pretrained=True)"])

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from imgcls.data.split import Split
-from imgcls.evaluation.metrics import rank, scores, softmax
+from imgcls.evaluation.calibration import fit_temperature
+from imgcls.evaluation.metrics import rank, scores, soft_f1, softmax
 from imgcls.models.estimators import Projection
 from imgcls.study import Estimator
 from imgcls.training.fits import Fit, Matrix, Scored, run_in_threads
@@ -55,7 +56,7 @@ class Frozen:
         return np.concatenate([part for part, _ in found]), np.concatenate([x for _, x in found])
 
     def nested(self, split: Split, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-        """Rows, their logits from the setting that the other folds chose, and its score there."""
+        """Rows, their logits from the setting that the other folds chose, and its soft F1 there."""
         rows = np.sort(split.in_sampling_order(np.sort(self.rows), FOLDS)[:CHECKED_PHOTOS])
         order = np.argsort(self.rows)
         features = np.concatenate(self.features)[order[np.searchsorted(self.rows[order], rows)]]
@@ -68,15 +69,19 @@ class Frozen:
             return None
         logits, merits = np.zeros((len(rows), len(split.classes))), np.zeros(len(rows))
         for fold in used:
-            inner = {p: np.isin(folds, p) for p in fits if fold in p and p != (fold, fold)}
-            truth = [labels[held & (folds != fold)] for held in inner.values()]
-            ranks = []
-            for setting in range(len(fits[fold, fold].grid) if inner else 0):
-                parts = [fits[p].logits(setting)[folds[held] != fold] for p, held in inner.items()]
-                ranks.append(rank(scores(np.concatenate(truth), softmax(np.concatenate(parts)))))
-            best = max(range(len(ranks)), key=ranks.__getitem__, default=0)
+            best = 0
+            if inner := {p: np.isin(folds, p) for p in fits if fold in p and p != (fold, fold)}:
+                truth = np.concatenate([labels[at & (folds != fold)] for at in inner.values()])
+                tries = [
+                    np.concatenate(
+                        [fits[p].logits(n)[folds[at] != fold] for p, at in inner.items()]
+                    )
+                    for n in range(len(fits[fold, fold].grid))
+                ]
+                best = max(range(len(tries)), key=lambda n: rank(scores(truth, softmax(tries[n]))))
+                calibrated = softmax(tries[best] / fit_temperature(tries[best], truth))
+                merits[folds == fold] = soft_f1(truth, calibrated)
             logits[folds == fold] = fits[fold, fold].logits(best)
-            merits[folds == fold] = ranks[best][0] if ranks else 0
         # A class that is all in one fold was never learnt when it was asked about.
         spread = np.bincount(np.unique(np.c_[labels, folds], axis=0)[:, 0])[labels] > 1
         return rows[spread], logits[spread], merits[spread]

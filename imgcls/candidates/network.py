@@ -97,7 +97,8 @@ def search_network(
     if any(trial.variant != variant for trial in store.read_all()):
         store.forget_all()  # their checkpoints are of another network, or from other inputs
     store.forget_failures()
-    train = np.sort(ordered[: next((trial.photos for trial in store.read_all()), step.photos)])
+    earlier = next((trial.photos for trial in store.read_all()), None)
+    train = np.sort(ordered[: earlier or source.ready_by(ordered[: step.photos], val, step)])
     note = sample_note(len(train), len(ordered))
     first = Trial(network.name, "", {}, variant=variant, photos=len(train))
     first = first.with_params(asdict(network.reference), "search" if note else role)

@@ -13,7 +13,7 @@ from imgcls.features.bank import Features, run_over
 from imgcls.features.encoder import Encoder
 from imgcls.models.model import run_net
 from imgcls.models.network import Net
-from imgcls.planning.offers import Offer
+from imgcls.planning.offers import Offer, Step
 from imgcls.study import Network
 from imgcls.training.task import Encoded, Inputs, Pixels
 
@@ -40,6 +40,10 @@ class FromPixels:
             validate=(self.bench.running(self.network.architecture, len(val)),),
             score=(self.bench.running(self.network.architecture, len(scored)),),
         )
+
+    def ready_by(self, train: np.ndarray, val: np.ndarray, step: Step) -> int:
+        """How many of the first training rows have their inputs in time."""
+        return len(train)
 
     def inputs(self, train: np.ndarray, val: np.ndarray, views_by: float) -> Inputs:
         return Pixels(self._shards(train), self._shards(val))
@@ -85,19 +89,25 @@ class FromFeatures(FromPixels):
 
     def priced(self, offer: Offer, train: np.ndarray, val: np.ndarray, scored: np.ndarray) -> Offer:
         views, held = self._views(), np.union1d(val, scored)
-        train = train[:MOST_FROZEN_PHOTOS]
+        train, least = train[:MOST_FROZEN_PHOTOS], self.bench.in_turn("train")[1]
         return replace(
             offer,
             lavish=self.views > 1,
             photos=len(train),
-            least_photos=min(len(train), LEAST_FROZEN_PHOTOS),
+            least_photos=min(len(train), max(least, LEAST_FROZEN_PHOTOS)),
             encode=self.plain.loads * len(views),
             cached=sum(view.count_cached(train) for view in views) // len(views),
             uncached_held_out=(len(held) - self.plain.count_cached(held)) // len(views),
         )
 
+    def ready_by(self, train: np.ndarray, val: np.ndarray, step: Step) -> int:
+        held = np.r_[val, self.bench.split.scored]
+        needed = len(held) + self.bench.in_turn("train")[1]
+        had = self.plain.of(np.r_[held, train], needed, step.encode_by)[0]
+        return int(np.isin(train, had).cumprod().sum())
+
     def inputs(self, train: np.ndarray, val: np.ndarray, views_by: float) -> Inputs:
-        rows, found = self.plain.of(np.union1d(train, np.r_[val, self.bench.split.scored]))
+        rows, found = self.plain.of(np.union1d(train, val))
         views = np.stack([found[np.isin(rows, train)]] * (1 + self.views))
         for view, augmented in zip(views[1:], self._views()[1:], strict=True):
             had, features = augmented.of(train, 0, views_by)  # the other photos stay plain

@@ -38,6 +38,13 @@ def scores(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
     return {"loss": float(loss)} | {name: float(value) for name, value in summary.items()}
 
 
+def soft_f1(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    """Macro-F1 that counts probabilities and not answers, and so varies less."""
+    truth = np.arange(probabilities.shape[1]) == labels[:, None]
+    counts = np.stack([truth * probabilities, truth, probabilities]).sum(axis=1)
+    return float(summarise(counts)["macro_f1"])
+
+
 def rank(score: dict[str, float]) -> tuple[float, float]:
     """Higher is better: macro-F1, with ties going to the lower loss."""
     # Equally many mistakes, in other classes, move macro-F1 in its far digits only.

@@ -1,6 +1,8 @@
 """Pretrained timm models: building them, and fetching their weights once for a whole cluster."""
 
 import difflib
+import functools
+import os
 from typing import Any
 
 import safetensors.torch
@@ -43,10 +45,15 @@ def weights_name(architecture: Architecture) -> str:
     backbone = architecture.backbone
     assert backbone
     if backbone.file:
-        version = digest_of(storage.read_bytes(backbone.file))[:12]
+        version = _version_of(backbone.file, os.stat(backbone.file).st_mtime_ns)
     else:
         version = pretrained_config(backbone.name).tag
     return f"{backbone.name.partition('.')[0]}.{version}-{architecture.size}px"
+
+
+@functools.cache
+def _version_of(file: str, modified: int) -> str:
+    return digest_of(storage.read_bytes(file))[:12]
 
 
 def fetch_weights(architecture: Architecture, cache: str) -> str:

@@ -159,6 +159,8 @@ def show_runs(results: str) -> None:
             if best
             else [""] * 3
         )
+        if nested := summary.get("nested"):
+            cells[2] = f"{nested['macro_f1']:.3f} (nested)"
         table.add_row(
             run.name,
             "finished" if summary["finished"] else "unfinished",

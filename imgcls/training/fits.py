@@ -51,7 +51,7 @@ class Fit:
     """Held out as well."""
 
     def run(self, matrix: Matrix) -> Scored:
-        from imgcls.models.estimators import score_grid
+        from imgcls.models.estimators import Projection, score_grid
 
         held, started = np.isin(matrix.folds, (self.fold, self.second_fold)), time.time()
         kept = matrix.learnable & ~held
@@ -60,9 +60,13 @@ class Fit:
         views = matrix.scaled if matrix.rotated is None or not self.components else matrix.rotated
         views = views[:, :, : self.components]
         x, y = views[:, kept].reshape(-1, views.shape[2]), np.tile(matrix.labels[kept], len(views))
+        asked = views[0, held]
+        if self.estimator.features.backbone and not self.components:
+            # Scales that knew the held-out photos would shrink just what is special about them.
+            x, asked = map(Projection.fit(x, each_feature=True), (x, asked))
         family, grid = self.estimator.family, self.estimator.grid
         try:
-            found = list(score_grid(family, grid, x, y, views[0, held], matrix.classes, self.seed))
+            found = list(score_grid(family, grid, x, y, asked, matrix.classes, self.seed))
         except Exception as error:
             return Scored(self, error=describe(error))
         return Scored(self, found, time.time() - started)

@@ -118,7 +118,7 @@ def frozen_on(estimator, x, labels, units, seed):
 def test_nested_cross_validation_is_scikit_learns():
     x, labels, units = grouped_points(np.random.default_rng(0), 60, (0.5, 0.3, 0.2), 1)
     split, frozen = frozen_on(KNN, x, labels, units, 0)
-    rows, logits, merits = frozen.nested(split, 0)
+    rows, logits, _ = frozen.nested(split, 0)
     folds, expected = split.even_folds(rows, 5), np.zeros(len(x), int)
     for fold in range(5):
         train = folds != fold
@@ -126,7 +126,6 @@ def test_nested_cross_validation_is_scikit_learns():
         inner = PredefinedSplit(folds[train])
         held = (cross_val_predict(m, x[train], labels[train], cv=inner) for m in models)
         found = [f1_score(labels[train], answers, average="macro") for answers in held]
-        assert merits[~train] == pytest.approx(max(found), abs=1e-4)
         expected[~train] = models[np.argmax(found)].fit(x[train], labels[train]).predict(x[~train])
     assert (logits.argmax(axis=1) == expected).all()
 

@@ -18,6 +18,8 @@ from imgcls.data.cache import clear_cache, list_cache, trim_cache
 from imgcls.inference.evaluate import evaluate
 from imgcls.models.architecture import FLATTEN, Architecture, Backbone, dense
 from imgcls.planning import costs
+from imgcls.planning.offers import Step
+from imgcls.planning.planner import plan
 from imgcls.search.leaderboard import Leaderboard
 from imgcls.study import Augmentation, Estimator
 from imgcls.training.learner import Learner
@@ -223,6 +225,18 @@ def test_a_sample_is_stated_and_the_next_run_goes_on_from_it(tmp_path, cache, mo
     assert resumed.summary["tested_on"] == 20
     assert len(embedded := first.embedded() + second.embedded()) == len(set(embedded))
     assert len(embedded) == others + 20
+
+
+def test_a_frozen_network_keeps_to_the_photos_embedded_in_time(tmp_path, cache, monkeypatch):
+    def too_late(situation):
+        step = plan(situation)
+        return replace(step, encode_by=0) if isinstance(step, Step) else step
+
+    monkeypatch.setattr("imgcls.bench.LEAST_PHOTOS", 10)
+    monkeypatch.setattr("imgcls.search.run.plan", too_late)
+    monkeypatch.setattr(costs.Machine, "shard_sizes", lambda *_: (8, 1))
+    run = search(hard_photos(tmp_path / "data", 100, "ab"), every_kind(tmp_path)[-1], trials=1)
+    assert re.match(r"trained on 2\d of 1\d\d photos", entries(run)["frozen"]["note"])
 
 
 def test_the_cache_keeps_to_its_limit_by_evicting_the_oldest(tmp_path, cache, monkeypatch):
