@@ -22,7 +22,7 @@ LEAST_OF_A_CLASS = 200
 MOST_SEARCHED, LEAST_LANDMARKS = 8_000_000, 16
 TABLES = 24
 # Of 256. Among more landmarks, a neighbour must be nearer to mean anything.
-NEAR_BITS, MATCHING_BITS = {2**17: 48, 2**23: 34}, 64
+NEAR_BITS, MATCHING_BITS = {2**17: 48, 2**23: 31}, 64
 LEAST_VOTES, PAIRS_PER_PHOTO = 3, 4
 TOLERANCE, CELL = 2, 8  # pixels of the thumbnail
 
