@@ -41,7 +41,8 @@ def cross_validate(bench: Bench, spec: Estimator, step: Step, matrix: Matrix) ->
     is_val, (views, _, width) = matrix.folds == 0, matrix.scaled.shape
     most, others = min(views * int((~is_val).sum()), width), set(matrix.folds.tolist()) - {0}
     first, *sizes = dict.fromkeys(size and min(size, most) for size in spec.components)
-    fit = functools.partial(Fit, spec, seed=bench.options.seed, start_by=step.search_by)
+    start_by = max(step.search_by, time.time() + costs.LEAST_FITTING)
+    fit = functools.partial(Fit, spec, seed=bench.options.seed, start_by=start_by)
     sizes.sort(key=lambda size: size or most)  # a deadline should cut the dear ones
     rest = [fit(size, 0) for size in sizes] or [fit(first, fold) for fold in others]
     done = run([replace(fit(first, 0), start_by=math.inf), *rest], step.on_tune)

@@ -24,7 +24,7 @@ TABLES = 24
 # Of 256. Among more landmarks, a neighbour must be nearer to mean anything.
 NEAR_BITS, MATCHING_BITS = {2**17: 48, 2**23: 31}, 64
 LEAST_VOTES, PAIRS_PER_PHOTO = 3, 4
-TOLERANCE, CELL = 2, 8  # pixels of the thumbnail
+TOLERANCE, CELL, STAMP = 2, 8, 12  # pixels of the thumbnail
 
 
 def match_photos(photos: Sequence[Photo], landmarks: Landmarks) -> Matches:
@@ -53,9 +53,9 @@ def matching_patches(a: np.ndarray, b: np.ndarray, is_mirrored: int) -> int:
         *looks, cv2.CV_32S, normType=cv2.NORM_HAMMING, K=1, crosscheck=True
     )
     at = np.flatnonzero((nearest >= 0) & (bits <= MATCHING_BITS))
-    if len(at) < LIKELY:
+    here, there = _without_a_stamp(a["places"][at], b["places"][nearest[at, 0]])
+    if len(here) < LIKELY:
         return 0
-    here, there = a["places"][at], b["places"][nearest[at, 0]]
     _, fits = cv2.estimateAffine2D(
         here.astype(np.float32),
         there.astype(np.float32),
@@ -65,6 +65,16 @@ def matching_patches(a: np.ndarray, b: np.ndarray, is_mirrored: int) -> int:
     )
     cells = (places[fits[:, 0] > 0] // CELL for places in (here, there))
     return min(len(set(of_one.view(np.uint16)[:, 0].tolist())) for of_one in cells)
+
+
+def _without_a_stamp(here: np.ndarray, there: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A date or a logo matches in one strip or corner, at the same place in both photos."""
+    is_still = (np.abs(here.astype(int) - there) <= TOLERANCE).all(axis=1)
+    if len(still := np.sort(here[is_still], axis=0)) > 2:
+        middle_half = still[-1 - len(still) // 4] - still[len(still) // 4]
+        if middle_half.min() <= STAMP:
+            return here[~is_still], there[~is_still]
+    return here, there
 
 
 def _likely_pairs(table: np.ndarray, rows: np.ndarray) -> list[list[int]]:

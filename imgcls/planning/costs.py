@@ -16,6 +16,7 @@ MEASURE, PASS_START, TUNE_START, TRAIN_START = 3.0, 1.0, 6.0, 9.0
 WORKER_START = 5.0  # Tune and Train use up the processes that had imported torch
 SAVE, REPORT, REPORT_EACH = 1.0, 3.0, 0.4
 
+LEAST_FITTING = 1.0  # after features that came late: a small set's folds all start within it
 SAVE_PHOTOS = 20  # building, saving and explaining a backbone take as long as embedding these
 
 MARGIN = 1.35  # on work that cannot be cut short

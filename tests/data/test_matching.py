@@ -52,8 +52,7 @@ def test_a_stamp_on_every_photo_makes_no_group_and_hides_none(tmp_path, split_of
             image = shot(texture(thing), [thing, number])
             ImageDraw.Draw(image).text((20, 130), "2026-03-01", "white", font_size=20)
             save(image, tmp_path / "data" / "ab"[thing % 2] / f"{thing}x{number}.jpg")
-    groups = things_by_group(split_of(tmp_path / "data"))
-    assert sum(len(set(group)) for group in groups) == 60 and len(groups) >= 50
+    assert things_by_group(split_of(tmp_path / "data")) == sorted([str(n)] * 2 for n in range(60))
 
 
 def test_a_fixed_camera_can_be_split(tmp_path, split_of):
