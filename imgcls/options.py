@@ -31,7 +31,7 @@ class Options:
     skip: str | None = None
     """Comma-separated folders or files of the data to leave out."""
     groups: str | None = None
-    """Regular expression whose first capture names a file's group, or none."""
+    """Regular expression whose first capture, in a file's name or path, is its group; or none."""
     trials: int | None = None
     """The most settings to try for each network."""
     workers: int | None = None

@@ -53,7 +53,7 @@ class Finetune:
                 epochs = bench.options.epochs or most
                 seen = min(min(least, epochs) * base.photos, ENOUGH_STEPS * base.batch_size)
                 offer = replace(
-                    costs.at_depth(base, TAIL, depth, from_tokens),
+                    costs.at_depth(base, TAIL, depth, from_tokens, bench.machine),
                     standing="optional",
                     variant=(size, depth, from_tokens),
                     promise=probe.macro_f1 + HOPE,

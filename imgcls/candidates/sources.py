@@ -1,5 +1,6 @@
 """What a network trains from: pixels, a frozen backbone's features, or its last blocks' tokens."""
 
+import copy
 import functools
 from dataclasses import dataclass, replace
 
@@ -11,6 +12,7 @@ from imgcls.bench import Bench
 from imgcls.data.shards import Shard
 from imgcls.features.bank import Features, run_over
 from imgcls.features.encoder import Encoder
+from imgcls.models.folding import for_inference
 from imgcls.models.model import run_net
 from imgcls.models.network import Net
 from imgcls.planning.offers import Offer, Step
@@ -74,11 +76,12 @@ class FromTokens(FromPixels):
         return Encoded(self.plain.tokens(train)[None], self.plain.tokens(val))
 
     def outputs(self, encoder: Encoder, rows: np.ndarray) -> tuple[Net, np.ndarray, np.ndarray]:
-        features, logits = run_net(net := encoder.load(), self.plain.tokens(rows))
+        quick = for_inference(copy.deepcopy(net := encoder.load()))
+        features, logits = run_net(quick, self.plain.tokens(rows))
         runner_up, top = np.sort(logits).T[-2:]
         for at in np.flatnonzero(top - runner_up < CLOSE_CALL):
             (shard,) = self.bench.shards(encoder.architecture.preprocessing, rows[at : at + 1])
-            logits[at] = run_net(net, shard.read())[1]
+            logits[at] = run_net(quick, shard.read())[1]
         return net, features, logits
 
 

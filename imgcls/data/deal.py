@@ -25,9 +25,11 @@ def deal(
     A group leaves the part of its lot only to give a class a place in every part, or to bring a
     part within `slack` of its share of a class.
     """
+    if len(shares) == 1:
+        return np.zeros(len(groups), int)
     counts = coo_array((np.ones(len(groups)), (groups, labels))).tocsr()
     largest_share = counts.multiply(1 / np.bincount(labels).clip(1)).max(axis=1).toarray().ravel()
-    is_large = largest_share > (1 + slack) * max(shares[:-1], default=1)
+    is_large = largest_share > (1 + slack) * max(shares[:-1])
     parts = np.where(
         is_large, len(shares) - 1, np.searchsorted(np.cumsum(shares[:-1]), drawn[:, 0])
     )
@@ -37,8 +39,7 @@ def deal(
     held = np.eye(len(shares))[parts].T @ counts
     totals = held.sum(axis=0)
     # A class that lacks training photos is the worst fault, and next one that is not tested.
-    gravity = np.r_[10, np.full(len(shares), 5)][: len(shares), None]
-    gravity[-1] = 30
+    gravity = np.array([10, *[5] * (len(shares) - 2), 30])[:, None]
 
     def fault(held: np.ndarray, classes: np.ndarray) -> np.ndarray:
         excess = np.abs(held / totals[classes] - wanted) - slack * wanted

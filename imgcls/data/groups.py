@@ -59,7 +59,8 @@ def find_groups(
         groups = _joined(photos, naming, copies, links, np.arange(len(links)) >= len(found))
         # `exp1_num_12` names an exposure and no source, which shows when all such groups join up.
         named = [u if n else None for u, n in zip(groups.units.tolist(), naming.names, strict=True)]
-        if not naming.is_guess or are_sources(named, photos) or len(set(named)) == _kinds(naming):
+        is_intact = len(set(named)) == len(set(naming.names))
+        if not naming.is_guess or is_intact or are_sources(named, photos):
             break
     return groups
 
@@ -69,10 +70,6 @@ def sharing(keys: Iterable[Hashable]) -> np.ndarray:
     first: dict[Hashable, int] = {}
     pairs = ((first.setdefault(key, at), at) for at, key in enumerate(keys) if key is not None)
     return np.array([(a, b) for a, b in pairs if a != b], int).reshape(-1, 2)
-
-
-def _kinds(naming: Naming) -> int:
-    return len(set(naming.names))
 
 
 def _joined(

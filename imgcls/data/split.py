@@ -58,8 +58,8 @@ class Split:
 
     @cached_property
     def _names(self) -> np.ndarray:
-        names = dict.fromkeys(self.untested, "")
-        names |= {path: "twin" * (reason == TWIN) for path, reason in self.aside.items()}
+        names = {path: "twin" * (reason == TWIN) for path, reason in self.aside.items()}
+        names |= dict.fromkeys(self.untested, "")
         return np.array([names.get(photo.path, photo.split) for photo in self.photos])
 
     @cached_property
@@ -113,7 +113,9 @@ class Split:
         return rows[np.argsort(np.minimum(turn, least)[np.argsort(order)], kind="stable")]
 
     def testing_only(self, rows: np.ndarray) -> "Split":
-        others = np.setdiff1d(self.rows("test"), rows)
+        """Twins are sampled alike."""
+        test, twins = self.rows("test"), self.rows("twin")
+        others = np.r_[np.setdiff1d(test, rows), twins[len(twins) * len(rows) // len(test) :]]
         return replace(self, untested=frozenset(self.photos[row].path for row in others))
 
     def without(self, rows: Sequence[int]) -> "Split":

@@ -63,6 +63,9 @@ def recall_split(photos: Sequence[Photo], rows: Mapping[str, Mapping[str, str]])
     kept, split = _unsplit(photos)
     if {photo.path for photo in kept} != rows.keys():
         return None
+    given = {photo.split for photo in kept if not _is_open(photo)}
+    if any(p.split != (then := rows[p.path]["split"]) and {p.split, then} & given for p in kept):
+        return None
     kept = [replace(p, split=rows[p.path]["split"], group=rows[p.path]["group"]) for p in kept]
     numbers: dict[str | None, int] = {}
     units = np.array([numbers.setdefault(photo.group, len(numbers)) for photo in kept])

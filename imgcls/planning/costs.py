@@ -155,9 +155,13 @@ def pca_load(photos: int, width: int | None) -> Load:
     )
 
 
-def at_depth(offer: Offer, measured: float, depth: float, from_tokens: bool) -> Offer:
+def at_depth(
+    offer: Offer, measured: float, depth: float, from_tokens: bool, machine: Machine
+) -> Offer:
     """A backward pass costs two forward ones, in the blocks that train. Tokens skip the others."""
     forward = depth if from_tokens else 1
+    # The driver scores from tokens, with no other node's help.
+    alone = machine.cores / max(node.cpus for node in machine.nodes) if from_tokens else 1
 
     def scaled(loads: Iterable[Load], factor: float) -> tuple[Load, ...]:
         return tuple(Load(task, units * factor) for task, units in loads)
@@ -167,7 +171,7 @@ def at_depth(offer: Offer, measured: float, depth: float, from_tokens: bool) -> 
         encode=() if from_tokens else offer.encode,
         learn=scaled([offer.learn], (forward + 2 * depth) / (1 + 2 * measured))[0],
         validate=scaled(offer.validate, forward),
-        score=scaled(offer.score, forward),
+        score=scaled(offer.score, forward * alone),
     )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from imgcls.bench import Bench
 from imgcls.candidates.contract import Finding, Trained
 from imgcls.data.seen import Seen
+from imgcls.data.split import TWIN
 from imgcls.evaluation.calibration import fit_temperature, recall_on_test, recall_threshold
 from imgcls.evaluation.intervals import scores_with_intervals
 from imgcls.evaluation.metrics import scores, softmax
@@ -107,7 +108,8 @@ def _model(bench: Bench, name: str, trained: Trained, temperature: float) -> Mod
     )
     sample = min(FAMILIAR_PHOTOS, FAMILIAR_BYTES // (4 * trained.train_features.shape[1]))
     familiar = trained.train_features[: max(1, sample)].astype(np.float32)
-    seen = Seen.of(photos, bench.options.groups, [split.photos[row] for row in split.rows("twin")])
+    twins = [photo for photo in split.photos if split.aside.get(photo.path) == TWIN]
+    seen = Seen.of(photos, bench.options.groups, twins)
     model = Model(card, trained.net, trained.estimator, familiar, seen)
     distances = model.distance_to_familiar(trained.val_features.astype(np.float32))
     model.card = replace(

@@ -1,5 +1,6 @@
 """Opening a new run folder, or an unfinished one if its data and study are still the same."""
 
+import contextlib
 import datetime
 import itertools
 import platform
@@ -70,12 +71,13 @@ def write_split(run: Run, split: Split) -> None:
 def earlier_split(options: Options, audit: Audit) -> Split | None:
     """That of the run to resume, which another budget or release might make otherwise."""
     run = Run(f"{results_folder(options.results)}/{options.name}")
-    if not all(storage.is_file(f"{run.path}/{name}") for name in ("split.csv", RUN_MARKER)):
-        return None
-    then, rows = run.origin["audit"]["source"], read_table(f"{run.path}/split.csv")
     paths = {_below(audit.source, photo.path): photo.path for photo in audit.photos}
-    found = {paths.get(_below(then, row["path"]), row["path"]): row for row in rows}
-    return recall_split(audit.photos, found)
+    # If the file is gone or no longer ours, the split is made anew, and checked like any other.
+    with contextlib.suppress(OSError, KeyError, ValueError):
+        rows, then = read_table(f"{run.path}/split.csv"), run.origin["audit"]["source"]
+        found = {paths.get(_below(then, row["path"]), row["path"]): row for row in rows}
+        return recall_split(audit.photos, found)
+    return None
 
 
 def _below(source: str, path: str) -> str:

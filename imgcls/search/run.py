@@ -55,13 +55,15 @@ class Search:
 
     def _situation(self) -> Situation:
         bench, ranked = self.bench, self.board.ranked()
-        bench.results = {e["name"]: self._result(e) for e in ranked}
+        bench.results = {e["name"]: self._result(e, ranked) for e in ranked}
         offers: list[Offer] = []
         for candidate in (c for c in self.candidates if c.name not in self.failed):
             with self._failing(candidate.name):
                 offers += candidate.offers(bench)
         offers += [finding.refit for finding in self.awaiting_refit.values() if finding.refit]
-        leads = (Lead(e["name"], e["val"]["macro_f1"], e.get("held_out", 0)) for e in ranked)
+        leads = (
+            Lead(e["name"], bench.results[e["name"]].macro_f1, e.get("held_out", 0)) for e in ranked
+        )
         return Situation(
             now=time.time(),
             deadline=self.deadline,
@@ -73,10 +75,14 @@ class Search:
             workers=bench.options.workers,
         )
 
-    def _result(self, entry: dict[str, Any]) -> Result:
-        split = self.bench.split
+    def _result(self, entry: dict[str, Any], ranked: Sequence[dict[str, Any]]) -> Result:
+        """A leader that was judged on fewer photos, which may be easy ones, keeps just its lead."""
+        split, score = self.bench.split, entry["val"]["macro_f1"]
+        widest = max(ranked, key=lambda other: other.get("held_out", 0))
+        if entry is ranked[0] and entry is not widest:
+            score = min(score, widest["val"]["macro_f1"] - widest["against_best"]["macro_f1"])
         used = entry.get("trained_on", len(split.photos)) + len(split.rows("val")) * split.own_val
-        return Result(entry["val"]["macro_f1"], used, entry["params"])
+        return Result(score, used, entry["params"])
 
     def _measure(self, step: Measure, offers: Sequence[Offer]) -> None:
         bench, orders = self.bench, [(task, self.bench.gauges[task]) for task in sorted(step.tasks)]
