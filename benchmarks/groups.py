@@ -5,6 +5,7 @@ python benchmarks/groups.py set DATA       its own groups, and the time that the
 python benchmarks/groups.py scale          100,000 generated photos, 2,000 of them second shots
 """
 
+import os
 import sys
 import tempfile
 import time
@@ -106,6 +107,7 @@ def main(what: str, data: str = "") -> None:
             for label in "ab":
                 Path(folder, label).mkdir()
             list(map_in_threads(lambda thing: write_texture(Path(folder), thing), range(98_000)))
+            os.sync()  # or writing them out would be timed too
             store("groups", "generated", judged(Path(folder)))
 
 

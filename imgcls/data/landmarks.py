@@ -1,8 +1,7 @@
 """A photo's landmarks: small patches that can be found again in another shot of the same thing.
 
-They are ORB's corners, which withstand turning and some zoom, on a thumbnail whose contrast is
-evened out, so that exposure does not count and plain concrete has as many as a street. ORB's own
-description of a patch would have to be computed again for a mirror image, at a third more time.
+They are ORB keypoints, which withstand turning and some zoom, on a thumbnail whose contrast is
+evened out, so that exposure does not count and plain concrete has as many as a street.
 """
 
 import contextlib
@@ -22,31 +21,12 @@ from imgcls.data.formats import UnreadableImageError
 from imgcls.data.store import Store, read_records
 from imgcls.hardware import map_in_threads
 
-VERSION = 2
+VERSION = 3
 SIDE, MOST_ELONGATED = 128, 3
 COUNT, LEVELS, PATCH = 96, 4, 23
-RINGS = (3, 7, 10, 12)  # the spots on one half of each
-APART = (0.3, 1.2)  # of a landmark's radius, for two spots that are compared
 # Strongest first. The second of `looks` is each patch's in a mirror.
 RECORD = np.dtype([("count", "u1"), ("places", "u1", (COUNT, 2)), ("looks", "u1", (2, COUNT, 32))])
 PHOTOS_PER_PACK = 1024
-
-
-def _pattern() -> tuple[np.ndarray, np.ndarray]:
-    """Spots around a landmark that points along the real axis, and 256 pairs of them to compare.
-
-    The second half of the spots mirrors the first, so a mirror image needs no further sampling.
-    """
-    rings = (r * np.exp(1j * np.pi * (np.arange(n) + 0.5) / n) for r, n in enumerate(RINGS, 1))
-    half = np.concatenate(list(rings)) / len(RINGS)
-    spots = np.r_[half, half.conj()].astype(np.complex64)
-    apart = np.triu(abs(spots[:, None] - spots))
-    pairs = np.argwhere((apart > APART[0]) & (apart < APART[1]))
-    pairs = np.random.default_rng(0).permutation(pairs)[:256].T
-    return spots, np.stack([pairs, (pairs + len(half)) % len(spots)], axis=1)
-
-
-SPOTS, COMPARED = _pattern()
 
 
 def find_landmarks(image: Image.Image) -> np.ndarray:
@@ -54,17 +34,19 @@ def find_landmarks(image: Image.Image) -> np.ndarray:
     orb = cv2.ORB.create(
         COUNT, nlevels=LEVELS, edgeThreshold=PATCH // 2 + 1, patchSize=PATCH, fastThreshold=30
     )
-    if not (points := orb.detect(grey, None)):
+    points, looks = orb.detectAndCompute(grey, None)
+    if not points:
         return record
-    found = np.array([(p.response, *p.pt, p.size, p.angle) for p in points], np.float32)
-    _, x, y, size, angle = found[np.argsort(-found[:, 0])[:COUNT]].T
-    spots = SPOTS[:, None] * (size / 2 * np.exp(1j * np.radians(angle))) + (x + 1j * y)
-    smooth = cv2.GaussianBlur(grey, (0, 0), 2.2)
-    samples = cv2.remap(smooth, spots.real, spots.imag, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT)
-    bits = samples[COMPARED[0]] > samples[COMPARED[1]]
-    record["count"] = len(x)
-    record["places"][: len(x)] = np.rint([x, y]).T
-    record["looks"][:, : len(x)] = np.packbits(bits.transpose(0, 2, 1).copy(), axis=2)
+    places, order = cv2.KeyPoint.convert(points), np.argsort([-p.response for p in points])[:COUNT]
+    last = grey.shape[1] - 1
+    for point in points:
+        (x, y), angle = point.pt, point.angle
+        point.pt, point.angle = (last - x, y), (180 - angle) % 360
+    orb.setEdgeThreshold(0)  # or it would drop some that rounding has moved
+    mirrored = orb.compute(cv2.flip(grey, 1), points)[1]
+    record["count"] = len(order)
+    record["places"][: len(order)] = np.rint(places)[order]
+    record["looks"][:, : len(order)] = looks[order], mirrored[order]
     return record
 
 
