@@ -38,7 +38,8 @@ def make_split(
     root: str = "",
 ) -> Split:
     """`groups` is --groups, which sees paths from `root` on."""
-    kept, split = _unsplit(photos)
+    split = _unsplit(photos)
+    kept = split.photos
     targets = {n: getattr(shares, n) for n in ("test", "val") if all(p.split != n for p in kept)}
     targets["train"] = 1 - sum(targets.values())
     _check_sizes(kept, targets)
@@ -60,7 +61,8 @@ def make_split(
 
 def recall_split(photos: Sequence[Photo], rows: Mapping[str, Mapping[str, str]]) -> Split | None:
     """From the rows of a run's split.csv, by path, if they are of just these photos."""
-    kept, split = _unsplit(photos)
+    split = _unsplit(photos)
+    kept = split.photos
     if {photo.path for photo in kept} != rows.keys():
         return None
     given = {photo.split for photo in kept if not _is_open(photo)}
@@ -73,11 +75,11 @@ def recall_split(photos: Sequence[Photo], rows: Mapping[str, Mapping[str, str]])
     return replace(split, photos=kept, units=units, aside=aside)
 
 
-def _unsplit(photos: Sequence[Photo]) -> tuple[list[Photo], Split]:
+def _unsplit(photos: Sequence[Photo]) -> Split:
     kept, dropped = _drop_leaked_copies(sorted(photos, key=lambda p: (p.digest, p.path)))
     classes = check_classes(photo.label for photo in photos)
     tones, own_val = Tones.of_set(p.levels for p in photos), any(p.split == "val" for p in kept)
-    return kept, Split(kept, classes, np.arange(len(kept)), dropped, [], tones, own_val)
+    return Split(kept, classes, np.arange(len(kept)), dropped, [], tones, own_val)
 
 
 def _drop_leaked_copies(photos: Sequence[Photo]) -> tuple[list[Photo], list[Skipped]]:
@@ -181,8 +183,8 @@ def _concerns(split: Split) -> Iterator[str]:
     for label in classes:
         plain = unicodedata.normalize("NFKC", label).casefold().strip(". ")
         if (other := spellings.setdefault(plain, label)) != label:
-            yield (f"{other!r} and {label!r} are separate classes: is one misspelt?")
+            yield f"{other!r} and {label!r} are separate classes: is one misspelt?"
     present = {(photo.label, photo.split) for photo in photos}
     for name in SPLITS:
         if absent := [label for label in classes if (label, name) not in present]:
-            yield (f"The {name} split has no photos of: {some(absent)}.")
+            yield f"The {name} split has no photos of: {some(absent)}."

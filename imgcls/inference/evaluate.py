@@ -35,13 +35,15 @@ def evaluate(
     test = [entry for entry in manifest.entries if entry.split == "test"]
     entries = _in_the_models_spelling(test or manifest.entries, classes)
     with Terminal(sys.stderr).live() as terminal:
+        seen = model.seen or seen_in_run(location)
+        pattern = seen.groups if seen else None
         advance = terminal.counting("Checking photos", len(entries))
         landmarks = Landmarks(cache := default_cache(), len(entries))
+        look = None if is_off(pattern) else landmarks.note
         photos, skipped = inspect_photos(
-            entries, f"{manifest.source} to score", cache, advance, landmarks.note
+            entries, f"{manifest.source} to score", cache, advance, look
         )
-        seen = model.seen or seen_in_run(location)
-        units = _units(photos, seen.groups if seen else None, landmarks, manifest.source)
+        units = _units(photos, pattern, landmarks, manifest.source)
         is_new = ~np.isin(units, units[seen.includes(photos)] if seen else [])
         if not (rows := np.flatnonzero(is_new).tolist()):
             raise ImgclsError(
