@@ -42,6 +42,8 @@ class Timing:
 
 def peer_python(peer: str) -> str:
     """Install the peer in an environment of its own, the first time."""
+    if peer not in REQUIREMENTS:
+        return sys.executable
     folder = ENVIRONMENTS / peer
     python = str(folder / "bin" / "python")
     if not (folder / "installed").exists():

@@ -1,12 +1,14 @@
-"""Predicting from files, beside fastai with the same backbone; and the wait for one photo.
+"""Predicting from files, in whole processes: beside the expert's script, and beside fastai.
 
-python benchmarks/prediction.py DATA
+python benchmarks/prediction.py MODEL DATA
+
+MODEL is a DINOv2-S model of DATA's classes.
 """
 
 import argparse
+import json
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,66 +17,58 @@ from common import HERE, IMGCLS, peer_python, store, timed
 
 import imgcls
 from imgcls.data.manifest import read_manifest
-from imgcls.models.architecture import Architecture, Backbone
-from imgcls.models.backbones import fetch_weights
-from imgcls.models.card import Card
-from imgcls.models.model import Model
-from imgcls.models.network import Net
-from imgcls.models.saving import save_model
 
-EVERY = {  # the slowest sees every fourth photo
-    "mobilenetv3_large_100.ra_in1k": 1,
-    "resnet18.a1_in1k": 1,
-    "vit_small_patch14_dinov2.lvd142m": 4,
-}
-REPEATS = 3
+EXPERT, REPEATS, FITTED_ON = [sys.executable, HERE / "peers" / "expert_peer.py"], 3, 64
 
 
-def save_untrained(name: str, classes: list[str], folder: str) -> None:
-    """Speed does not depend on the head's weights, so neither side trains."""
-    architecture = Architecture(size=224, backbone=Backbone(name, "mean_max"))
-    net = Net(architecture, len(classes))
-    net.trunk.load_pretrained(fetch_weights(architecture, f"{folder}-cache"))
-    card = Card(
-        name=name,
-        classes=classes,
-        architecture=architecture,
-        photo_size=[224, 224],
-        unfamiliar_distance=1,
+def in_fp32(model: str, paths: list[str]) -> list[str]:
+    loaded = imgcls.load(model)
+    card, batches = loaded.card, np.array_split(paths, len(paths) // 64 + 1)
+    pixels = (
+        np.stack([card.architecture.preprocessing.read(p) for p in batch]) for batch in batches
     )
-    save_model(Model(card, net, familiar=np.zeros((256, *net.trunk.shape), np.float32)), folder)
-
-
-def one_photo(model: str, photo: str) -> dict[str, float]:
-    """In turn, so that both meet the same changes in the machine's speed."""
-    commands = {
-        "one_photo_seconds": [*IMGCLS, "predict", model, photo],
-        "import_seconds": [sys.executable, "-c", "import torch, timm"],
-    }
-    rounds = [{name: timed(c).seconds for name, c in commands.items()} for _ in range(REPEATS)]
-    return {name: min(times[name] for times in rounds) for name in commands}
+    logits = np.concatenate([loaded.model.outputs(batch, exact=True).logits for batch in pixels])
+    return [card.classes[index] for index in logits.argmax(axis=1)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
     parser.add_argument("data", type=Path)
-    data = parser.parse_args().data
-    for name, step in EVERY.items():
-        photos = pd.DataFrame(read_manifest(data).entries[::step])[["path", "label"]]
-        with tempfile.TemporaryDirectory() as scratch:
-            listing, model, out = (f"{scratch}/{file}" for file in ("photos.csv", "model", "o.csv"))
-            photos.to_csv(listing, index=False)
-            save_untrained(name, sorted(set(photos.label)), model)
-            timed([peer_python("fastai"), HERE / "peers" / "fastai_predict.py", listing, name, out])
-            theirs, classifier = float(Path(out).read_text()), imgcls.load(model)
-            started = time.perf_counter()
-            classifier.predict(photos.path)
-            ours = time.perf_counter() - started
-            result = {
-                "fastai_per_second": round(len(photos) / theirs, 1),
-                "imgcls_per_second": round(len(photos) / ours, 1),
-            } | one_photo(model, photos.path[0])
-        store("prediction", name, result)
+    model, data = vars(parser.parse_args()).values()
+    photos, card = (
+        pd.DataFrame(read_manifest(data).entries)[["path", "label"]],
+        imgcls.load(model).card,
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        few, every, theirs, out, rows = (
+            f"{scratch}/{n}" for n in ("few.csv", "all.csv", "m", "out", "o.csv")
+        )
+        photos.to_csv(every, index=False)
+        sample = photos.sample(FITTED_ON, random_state=0)  # its speed does not depend on its head
+        sample.assign(split=["train", "test"] * (FITTED_ON // 2)).to_csv(few, index=False)
+        timed([*EXPERT, "fit", few, theirs, out])
+        ours = timed([*IMGCLS, "predict", model, data, "--out", rows], memory=True)
+        expert = timed([*EXPERT, "predict", every, theirs, out])
+        expert_alone = json.loads(Path(out).read_text())["predict_seconds"]
+        backbone = card.architecture.backbone.name
+        timed([peer_python("fastai"), HERE / "peers" / "fastai_predict.py", every, backbone, out])
+        found = pd.read_csv(rows, dtype=str)
+        result = {
+            "photos": len(photos),
+            "model": card.name,
+            "blocks": card.architecture.blocks,
+            "imgcls_seconds": ours.seconds,
+            "imgcls_gb": ours.peak_gb,
+            "expert_seconds": expert.seconds,
+            "expert_seconds_after_loading": round(expert_alone, 2),
+            "fastai_seconds_after_loading": round(float(Path(out).read_text()), 2),
+            "one_photo_seconds": max(
+                timed([*IMGCLS, "predict", model, photos.path[0]]).seconds for _ in range(REPEATS)
+            ),
+            "labels_as_in_fp32": round((found.label == in_fp32(model, list(found.path))).mean(), 4),
+        }
+    store("prediction", data.name, result)
 
 
 if __name__ == "__main__":

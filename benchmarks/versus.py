@@ -1,11 +1,13 @@
-"""imgcls beside fastai and AutoGluon, in turn, on the same split.
+"""imgcls beside its peers, in turn, on the same test photos.
 
-python benchmarks/versus.py DATA...                   everything
-python benchmarks/versus.py DATA... --only imgcls     against the stored peer results
-python benchmarks/versus.py DATA... --budget 180      imgcls alone, with that many seconds
+python benchmarks/versus.py DATA...                   the script; imgcls in half and twice its time
+python benchmarks/versus.py DATA... --only half       against the script's stored times
+python benchmarks/versus.py DATA... --only 600s       imgcls alone, with that budget
+python benchmarks/versus.py DATA... --only fastai autogluon --seeds 1
 """
 
 import argparse
+import itertools
 import json
 import tempfile
 import time
@@ -16,86 +18,97 @@ from common import HERE, IMGCLS, peer_python, split_of, store, stored, timed
 from sklearn.metrics import f1_score
 
 from imgcls.options import results_folder
-from imgcls.report.canvas import panels, png, styled
+from imgcls.report.canvas import ORANGE, panels, png, styled
 from imgcls.run import Run, best_entry
 
-PEERS = {"fastai": "resnet18.a1_in1k", "autogluon": "mobilenetv3_large_100"}
-BUDGET_SHARES = {"imgcls-fifth": 0.2, "imgcls-equal": 1.0}
+PEERS = {
+    "expert": "vit_small_patch14_dinov2.lvd142m",
+    "fastai": "resnet18.a1_in1k",
+    "autogluon": "mobilenetv3_large_100",
+}
+BUDGET_SHARES = {"half": 0.5, "twice": 2}
+MARGIN = 0.97  # a budget may be overrun a little
 
 
-def run_peer(peer: str, data: Path, scratch: Path) -> dict:
-    made = split_of(data, str(scratch / "audit"))
+def run_peer(peer: str, data: Path, seed: int, scratch: Path) -> dict:
+    made = split_of(data, str(scratch / "audit"), seed)
     split = pd.DataFrame([made.photos[row] for row in made.rows("train", "val", "test")])
-    split[["path", "label", "split"]].to_csv(scratch / "split.csv", index=False)
+    split[["path", "label", "split"]].to_csv(listing := scratch / "split.csv", index=False)
     python, out = peer_python(peer), scratch / "out.json"
     timed([python, "-c", f"import timm; timm.create_model({PEERS[peer]!r}, pretrained=True)"])
-    timing = timed([python, HERE / "peers" / f"{peer}_peer.py", scratch / "split.csv", out])
+    arguments = ["fit", listing, scratch / "model"] if peer == "expert" else [listing]
+    timing = timed([python, HERE / "peers" / f"{peer}_peer.py", *arguments, out])
     result, truth = json.loads(out.read_text()), split.label[split.split == "test"]
-    return {
-        "seconds": timing.seconds,
-        "macro_f1": round(f1_score(truth, result["labels"], average="macro"), 4),
-        "predictions_per_second": round(len(truth) / result["predict_seconds"]),
-    }
+    macro_f1 = f1_score(truth, result["labels"], labels=truth.unique(), average="macro")
+    return {"seconds": timing.seconds, "macro_f1": round(macro_f1, 4), "tested_on": len(truth)}
 
 
-def run_imgcls(data: Path, budget: int, scratch: Path) -> dict:
+def run_imgcls(data: Path, seed: int, budget: int, scratch: Path) -> dict:
     results = results_folder(None)
     name = f"versus-{data.name}-{budget}s-{time.strftime('%Y%m%d-%H%M%S')}"
-    options = ["--budget", f"{budget}s", "--results", results, "--name", name]
+    options = ["--budget", f"{budget}s", "--seed", seed, "--results", results, "--name", name]
     timing = timed([*IMGCLS, "tune", data, *options], memory=True, IMGCLS_CACHE=scratch / "cache")
-    best = best_entry(Run(f"{results}/{name}").summary)
+    best = best_entry(summary := Run(f"{results}/{name}").summary)
     return {
         "budget": budget,
         "seconds": timing.seconds,
         "peak_gb": timing.peak_gb,
         "model": best["name"],
-        "accuracy": round(best["test"]["accuracy"], 4),
+        "blocks": best["params"].get("blocks"),
+        "held_out_macro_f1": round(best["val"]["macro_f1"], 4),
         "macro_f1": round(best["test"]["macro_f1"], 4),
         "interval": [round(bound, 4) for bound in best["test"]["macro_f1_interval"]],
+        "tested_on": summary["tested_on"],
     }
 
 
-def faster_peer(data: Path) -> float:
-    return min(stored("versus")[f"{data.name}/{peer}"]["seconds"] for peer in PEERS)
+def means() -> pd.DataFrame:
+    """Over the seeds, by set and tool."""
+    rows = [
+        dict(zip(("set", "tool"), key.split("/"), strict=False)) | run
+        for key, run in stored("versus").items()
+    ]
+    return pd.DataFrame(rows).groupby(["set", "tool"])[["seconds", "macro_f1"]].mean()
 
 
-def plot() -> None:
-    results = stored("versus")
-    sets = sorted({key.partition("/")[0] for key in results if key.endswith(tuple(PEERS))})
+def plot(table: pd.DataFrame) -> None:
+    sets = [name for name, tool in table.index if tool == "expert"]
     with styled():
-        row = panels(len(sets), 3.2 * len(sets), 2.9)
+        row = panels(len(sets), 2.7 * len(sets), 2.9)
         for axes, name in zip(row, sets, strict=True):
-            ours = [results[key] for run in BUDGET_SHARES if (key := f"{name}/{run}") in results]
-            minutes = [run["seconds"] / 60 for run in ours]
-            axes.plot(minutes, [run["macro_f1"] for run in ours], "o-", label="imgcls")
-            for at, run in zip(minutes, ours, strict=True):
-                axes.vlines(at, *run["interval"], alpha=0.4)
-            for peer, marker in zip(PEERS, "s^", strict=True):
-                if run := results.get(f"{name}/{peer}"):
-                    axes.plot(run["seconds"] / 60, run["macro_f1"], marker, label=peer)
-            axes.set(title=name, xlabel="Minutes", xlim=(0, None))
+            runs = table.loc[name]
+            ours = runs[runs.index.isin(BUDGET_SHARES)]
+            axes.plot(ours.seconds, ours.macro_f1, "o-", label="imgcls")
+            axes.plot(*runs.loc["expert"], "s", color=ORANGE, label="expert's script")
+            axes.set(title=name, xlabel="Seconds", xlim=(0, None))
+            axes.margins(y=0.5)
         row[0].set_ylabel("Test macro-F1")
-        row[-1].legend(loc="lower left")
+        row[0].legend(loc="lower left")
         (HERE.parent / "docs" / "versus.png").write_bytes(png(row[0]))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="*", type=Path)
-    parser.add_argument("--only", nargs="+", default=[*PEERS, "imgcls"])
-    parser.add_argument("--budget", type=int)
+    parser.add_argument("--only", nargs="+", default=["expert", *BUDGET_SHARES])
+    parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
-    tools = [f"imgcls-{arguments.budget}s"] if arguments.budget else [*PEERS, *BUDGET_SHARES]
-    for data in arguments.data:
-        for tool in (tool for tool in tools if tool.startswith(tuple(arguments.only))):
-            with tempfile.TemporaryDirectory() as scratch:
-                if tool in PEERS:
-                    result = run_peer(tool, data, Path(scratch))
-                else:
-                    budget = arguments.budget or int(BUDGET_SHARES[tool] * faster_peer(data))
-                    result = run_imgcls(data, budget, Path(scratch))
-            store("versus", f"{data.name}/{tool}", result)
-    plot()
+    for data, seed, tool in itertools.product(
+        arguments.data, range(arguments.seeds), arguments.only
+    ):
+        with tempfile.TemporaryDirectory() as scratch:
+            if tool in PEERS:
+                result = run_peer(tool, data, seed, Path(scratch))
+            elif tool in BUDGET_SHARES:
+                theirs = stored("versus")[f"{data.name}/expert/{seed}"]["seconds"]
+                result = run_imgcls(
+                    data, seed, int(MARGIN * BUDGET_SHARES[tool] * theirs), Path(scratch)
+                )
+            else:
+                result = run_imgcls(data, seed, int(tool.removesuffix("s")), Path(scratch))
+        store("versus", f"{data.name}/{tool}/{seed}", result)
+    print(table := means())
+    plot(table)
 
 
 if __name__ == "__main__":

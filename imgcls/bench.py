@@ -1,9 +1,8 @@
 """What every candidate works with."""
 
 import functools
-import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,8 @@ from imgcls.data.split import Split
 from imgcls.evaluation.calibration import positives_needed
 from imgcls.executor import Executor
 from imgcls.models.architecture import Architecture
+from imgcls.models.int8 import int8_pays
+from imgcls.models.transformers import transformer_of
 from imgcls.options import Options
 from imgcls.planning import costs
 from imgcls.planning.offers import Load
@@ -23,7 +24,7 @@ from imgcls.training import gauges
 from imgcls.trials import TrialStore
 
 LEAST_PHOTOS, LEAST_PER_CLASS = 300, 20
-DECODED_TO_MEASURE = 6
+DECODED_TO_MEASURE, BLOCKS_TO_MEASURE = 6, 3
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Bench:
     terminal: Terminal
     results: dict[str, Result] = field(default_factory=dict)
     """Best first."""
+    findings: dict[str, Any] = field(default_factory=dict)
+    """Those that wait to be blended."""
     speeds: dict[str, float] = field(default_factory=dict)
     gauges: dict[str, Callable[[], float]] = field(default_factory=lambda: dict(gauges.GENERAL))
 
@@ -55,7 +58,7 @@ class Bench:
 
     @property
     def machine(self) -> costs.Machine:
-        return costs.Machine(self.executor.nodes(), self.speeds)
+        return costs.Machine(self.executor.nodes(), self.speeds, self.executor.is_started)
 
     def trials(self, candidate: str) -> TrialStore:
         return TrialStore(self.run.path, candidate)
@@ -92,7 +95,29 @@ class Bench:
             self.gauges[costs.DECODE] = functools.partial(gauges.time_decoding, shard)
         return Load(costs.DECODE)
 
-    def running(self, architecture: Architecture, photos: float = 1) -> Load:
+    def running(self, architecture: Architecture, photos: float = 1, int8: bool = False) -> Load:
         kind = architecture.backbone.name if architecture.backbone else architecture
-        gauge = functools.partial(gauges.time_running, architecture)
-        return self.load(f"run {kind}", gauge, photos * math.prod(architecture.preprocessing.shape))
+        timed = replace(architecture, patches=None)
+        if transformer_of(timed):
+            timed = replace(timed, blocks=BLOCKS_TO_MEASURE)
+        gauge = functools.partial(gauges.time_running, timed, int8)
+        return self.load(f"run {kind} {int8}", gauge, photos * gauges.work_of(architecture))
+
+    def predicting(
+        self, architecture: Architecture, int8: bool, redone: float = costs.CLOSE_CALLS
+    ) -> tuple[Load, ...]:
+        """One file, by a saved model that runs some again in fp32."""
+        again = [self.running(architecture, redone)] if int8 else []
+        return self.decoding(), self.running(architecture, int8=int8), *again
+
+    def settling(self, architecture: Architecture) -> tuple[Load, ...]:
+        """The test photos that a saved model runs in fp32, whatever scored them before."""
+        photos = costs.photos_to_settle(len(self.split.scored))
+        return (self.running(architecture, photos),) if transformer_of(architecture) else ()
+
+    def runs_in_int8(self, architecture: Architecture) -> bool:
+        return bool(transformer_of(architecture)) and self._int8_pays
+
+    @functools.cached_property
+    def _int8_pays(self) -> bool:
+        return not self.machine.gpus and int8_pays()

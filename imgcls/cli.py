@@ -176,7 +176,7 @@ def export(model: str, /, *, onnx: str) -> None:
         from imgcls.inference.export import export_onnx
 
         difference = export_onnx(imgcls.load(model).model, onnx)
-    print(f"Wrote {onnx}. ONNX Runtime's probabilities are within {difference:.1e} of predict's.")
+    print(f"Wrote {onnx}. Its probabilities are within {difference:.1e} of the model's in fp32.")
 
 
 @app.command

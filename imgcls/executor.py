@@ -1,10 +1,10 @@
-"""Where work runs. Users get `runtime.executor.RayExecutor`."""
+"""Where work runs. Users get `runtime.on_demand.OnDemand`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from imgcls.planning.placement import Node, Placement
-from imgcls.training.fits import Fit, Matrix, Scored
+from imgcls.training.fits import Fittable, Scored
 from imgcls.training.proposals import Proposals
 from imgcls.training.task import Inputs, Task
 from imgcls.trials import Trial
@@ -14,6 +14,12 @@ Result = TypeVar("Result")
 
 
 class Executor(Protocol):
+    @property
+    def is_started(self) -> bool:
+        """Until it is, maps run in this process, and there is no `sweep` or `train`."""
+
+    def start(self) -> None: ...
+
     def nodes(self) -> list[Node]: ...
 
     def map(
@@ -27,7 +33,7 @@ class Executor(Protocol):
     ) -> Iterator[Result]:
         """Each order runs on a core or a GPU, roughly in turn. Results come as they finish."""
 
-    def sweep(self, name: str, fits: Sequence[Fit], matrix: Matrix) -> list[Scored]:
+    def sweep(self, name: str, fits: Sequence[Fittable], shared: Any) -> list[Scored]:
         """Each fit is a trial on one core."""
 
     def train(

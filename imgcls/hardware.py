@@ -5,6 +5,7 @@ import ctypes
 import itertools
 import os
 import platform
+import shutil
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -18,12 +19,24 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 LARGEST_KEPT_BLOCK = 31 * 2**20
 MOST_THREADS = 16
 ITEMS_PER_TASK = 8
+GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA, AMD, and either under WSL
 
 
 def cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def usable_threads() -> int:
+    """As torch counts them. Ray sets the variable to a task's share of the cores."""
+    given = os.environ.get("OMP_NUM_THREADS", "")
+    return int(given) if given.isdigit() and int(given) else cores()
+
+
+def may_have_gpu() -> bool:
+    """Told without the seconds that it takes to import torch."""
+    return bool(shutil.which("nvidia-smi")) or any(map(os.path.exists, GPU_DEVICES))
 
 
 def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

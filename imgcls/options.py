@@ -42,6 +42,8 @@ class Options:
     """Ray cluster to use. Default: RAY_ADDRESS, or a private one on this machine."""
     recall: str | None = None
     """CLASS=0.95 stores a review threshold that finds that share of the class."""
+    min_speed: float | None = None
+    """Choose the best model that predicts this many photos a second here."""
     image_size: int | None = None
     """Fixes every network's input size, in pixels."""
     batch_size: int | None = None
@@ -66,8 +68,9 @@ class Options:
                 raise ImgclsError(f"--{flag} must be at least {minimum}, not {value}.")
         if self.seed >= 2**31:
             raise ImgclsError(f"--seed must be below {2**31}, not {self.seed}.")
-        if self.lr is not None and not 0 < self.lr < math.inf:
-            raise ImgclsError(f"--lr must be above 0, not {self.lr}.")
+        for flag, given in (("lr", self.lr), ("min-speed", self.min_speed)):
+            if given is not None and not 0 < given < math.inf:
+                raise ImgclsError(f"--{flag} must be above 0, not {given}.")
         if self.resume and not self.name:
             raise ImgclsError("--resume needs --name: the run to continue.")
         if self.name is not None and not re.fullmatch(r"[^./\\][^/\\]*", self.name):

@@ -94,3 +94,9 @@ def s3_bucket():
         yield "s3://photos"
     server.terminate()
     server.wait()
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("IMGCLS_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"

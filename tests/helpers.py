@@ -18,7 +18,7 @@ from imgcls.cli import app
 from imgcls.models.architecture import FLATTEN, MAX_POOL, Architecture, conv, dense
 from imgcls.models.card import Card
 from imgcls.models.model import Model
-from imgcls.models.network import Net
+from imgcls.models.network import Net, weights_of
 from imgcls.models.saving import save_model
 from imgcls.study import Setting
 from imgcls.training.batches import ResidentBatches
@@ -109,7 +109,7 @@ def untrained_model(architecture=TINY, classes=("a", "b"), **fields):
     torch.manual_seed(0)
     fields = {"photo_size": [48, 48], "class_counts": [1] * len(classes)} | fields
     card = Card(name="tiny", classes=list(classes), architecture=architecture, **fields)
-    return Model(card, Net(architecture, len(classes)).eval())
+    return Model(card, weights_of(Net(architecture, len(classes))))
 
 
 def saved_model(folder, **fields):

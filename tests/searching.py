@@ -1,19 +1,24 @@
 """Searches without Ray: the same candidates, loop and planner, on an executor in this process."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
+import pytest
 import safetensors.torch
 import timm
 import torch
-from helpers import CPU, TINY, setting
+from helpers import CPU, TINY, picture, save, setting
 
+import imgcls
 from imgcls.errors import describe
-from imgcls.models.architecture import FLATTEN, Architecture
+from imgcls.inference.evaluate import evaluate
+from imgcls.models.architecture import FLATTEN, Architecture, Backbone, dense
 from imgcls.options import Options
 from imgcls.planning.placement import Node
 from imgcls.search.driver import run_study
-from imgcls.study import Estimator, Network, Range, Study
+from imgcls.search.leaderboard import Leaderboard
+from imgcls.study import Augmentation, Estimator, Network, Range, Study
 from imgcls.training.batches import ResidentBatches
 from imgcls.training.fits import run_in_threads
 from imgcls.training.loop import train
@@ -34,6 +39,11 @@ NETWORK = Network(
 
 
 class InProcess:
+    is_started = True
+
+    def start(self):
+        pass
+
     def __init__(self):
         self.mapped = []
 
@@ -94,3 +104,39 @@ def tiny_backbone(folder):
         "epochs": 1,
         "trials": 1,
     }
+
+
+def hard_photos(folder, count=40, classes="abc"):
+    """A fifth of the labels are wrong, so that no model is faultless."""
+    for number in range(count * len(classes)):
+        kind = number % len(classes)
+        save(picture(number, kind), folder / classes[kind - (number % 5 == 0)] / f"p{number}.png")
+    return folder
+
+
+def every_kind(folder):
+    backbone = Backbone("test_vit", file=tiny_backbone(folder)["models"].partition("=")[2])
+    frozen = Architecture(size=32, backbone=backbone, layers=(dense(8),))
+    return [
+        SVM,
+        Estimator(
+            name="linear", family="linear", features=PIXELS, grid={"C": (1, 9)}, components=(5,)
+        ),
+        replace(NETWORK, search={}),
+        replace(NETWORK, name="frozen", architecture=frozen, augmentation=Augmentation(flip=True)),
+    ]
+
+
+def assert_scores_are_those_of_the_saved_models(run):
+    for name, entry in entries(run).items():
+        again = evaluate(run.model(name), f"{run.path}/split.csv")
+        is_from_tokens = name.endswith(("-patch", "-blend"))  # which are stored rounded
+        near = 5e-3 if is_from_tokens else 1e-4
+        assert again["loss"] == pytest.approx(entry["test"]["loss"], abs=near)
+        assert again["accuracy"] == entry["test"]["accuracy"]
+        assert sum(imgcls.load(run.model(name)).card.class_counts) == entry["trained_on"]
+
+
+def after_each_candidate(monkeypatch, action):
+    add = Leaderboard.add
+    monkeypatch.setattr(Leaderboard, "add", lambda board, entry: (add(board, entry), action(board)))

@@ -1,6 +1,5 @@
 """Fitting a finished estimator on other folds, for the report. No choice rests on these."""
 
-import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -8,14 +7,11 @@ from typing import Any
 import numpy as np
 
 from imgcls.data.split import Split
-from imgcls.evaluation.calibration import fit_temperature
-from imgcls.evaluation.metrics import rank, scores, soft_f1, softmax
+from imgcls.evaluation.nested import CHECKED_PHOTOS, FOLDS, Nested, Nesting
 from imgcls.models.estimators import Projection
 from imgcls.study import Estimator
 from imgcls.training.fits import Fit, Matrix, Scored, run_in_threads
 
-FOLDS = 5
-CHECKED_PHOTOS = 3000
 NESTED_ROUNDS = 16  # ten fits on three fifths of all photos, and five on four fifths
 
 
@@ -55,36 +51,19 @@ class Frozen:
             return None
         return np.concatenate([part for part, _ in found]), np.concatenate([x for _, x in found])
 
-    def nested(self, split: Split, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-        """Rows, their logits from the setting that the other folds chose, and its soft F1 there."""
-        rows = np.sort(split.in_sampling_order(np.sort(self.rows), FOLDS)[:CHECKED_PHOTOS])
-        order = np.argsort(self.rows)
+    def nested(self, split: Split, seed: int) -> Nested | None:
+        nesting, order = Nesting.of(split, self.rows), np.argsort(self.rows)
+        rows, pairs = nesting.rows, nesting.pairs
         features = np.concatenate(self.features)[order[np.searchsorted(self.rows[order], rows)]]
-        folds, labels = split.even_folds(rows, FOLDS), split.labels[rows]
-        used = np.unique(folds).tolist()
-        held = list(itertools.combinations_with_replacement(used, 2))
-        done = self._fit(split, rows, features, folds, np.ones(len(rows), bool), held, seed)
-        fits = {pair: scored for pair, scored in zip(held, done, strict=True) if scored.grid}
-        if len(used) < 2 or any((fold, fold) not in fits for fold in used):
-            return None
-        logits, merits = np.zeros((len(rows), len(split.classes))), np.zeros(len(rows))
-        for fold in used:
-            best = 0
-            if inner := {p: np.isin(folds, p) for p in fits if fold in p and p != (fold, fold)}:
-                truth = np.concatenate([labels[at & (folds != fold)] for at in inner.values()])
-                tries = [
-                    np.concatenate(
-                        [fits[p].logits(n)[folds[at] != fold] for p, at in inner.items()]
-                    )
-                    for n in range(len(fits[fold, fold].grid))
-                ]
-                best = max(range(len(tries)), key=lambda n: rank(scores(truth, softmax(tries[n]))))
-                calibrated = softmax(tries[best] / fit_temperature(tries[best], truth))
-                merits[folds == fold] = soft_f1(truth, calibrated)
-            logits[folds == fold] = fits[fold, fold].logits(best)
-        # A class that is all in one fold was never learnt when it was asked about.
-        spread = np.bincount(np.unique(np.c_[labels, folds], axis=0)[:, 0])[labels] > 1
-        return rows[spread], logits[spread], merits[spread]
+        done = self._fit(
+            split, rows, features, nesting.folds, np.ones(len(rows), bool), pairs, seed
+        )
+        fits = {pair: scored for pair, scored in zip(pairs, done, strict=True) if scored.grid}
+        settings = [
+            nesting.gathered({pair: scored.logits(setting) for pair, scored in fits.items()})
+            for setting in range(max((len(scored.grid) for scored in done), default=0))
+        ]
+        return Nested.best(found) if (found := list(filter(None, settings))) else None
 
     def _fit(
         self,

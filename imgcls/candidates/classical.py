@@ -1,19 +1,21 @@
 """Linear models, KNN, forests and SVMs on frozen features, judged by grouped cross-validation."""
 
+import functools
 import math
 import time
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import torch
 
 from imgcls import storage
 from imgcls.bench import Bench
-from imgcls.candidates.checks import CHECKED_PHOTOS, Frozen, rounds_of_checks
-from imgcls.candidates.contract import Finding, Trained, sample_note
+from imgcls.candidates.checks import Frozen, rounds_of_checks
+from imgcls.candidates.contract import Finding, Trained, encoder_params, sample_note
 from imgcls.candidates.folds import cross_validate
 from imgcls.data.split import TRAINING_FOLDS
+from imgcls.evaluation.nested import CHECKED_PHOTOS
 from imgcls.features.bank import Features
+from imgcls.models.engine import BIAS, WEIGHT
 from imgcls.models.estimators import Projection, fit_estimator, fit_linear
 from imgcls.planning import costs
 from imgcls.planning.offers import Offer, Standing, Step
@@ -41,7 +43,7 @@ class Classical:
 
     def offer(self, bench: Bench, standing: Standing) -> Offer:
         spec, (rows, least) = self.estimator, self._rows(bench)
-        plain, test = Features(bench, spec.features), bench.split.scored
+        plain, test = Features.quickest(bench, spec.features), bench.split.scored
         views = 1 + bool(spec.augmentation)
         width = None if spec.features.backbone else math.prod(spec.features.preprocessing.shape)
         rounds = FOLDS - 1 + costs.grid_rounds(spec.components, width)
@@ -57,9 +59,12 @@ class Classical:
             + checks * min(len(rows), CHECKED_PHOTOS),
             encode=plain.loads * views,
             cached=min(view.count_cached(rows) for view in self._views(bench)),
-            uncached_held_out=len(test) - plain.count_cached(test),
+            uncached_held_out=len(test) - (cached_tests := plain.count_cached(test)),
+            cached_held_out=cached_tests,
             prepare=(costs.pca_load(views * len(rows), width),) * needs_pca,
             learn=costs.fit_load(spec.family, width, bench.classes, views),
+            score=bench.settling(spec.features),
+            predict=bench.predicting(spec.features, plain.int8),
         )
 
     def search(self, bench: Bench, step: Step) -> Finding:
@@ -84,37 +89,40 @@ class Classical:
             bench.terminal.doing(f"Refitting {self.name}")
             x = (views if learnable.all() else views[:, learnable]).reshape(-1, views.shape[2])
             y = np.tile(labels[learnable], len(views))
-            encoder, fitted = Features(bench, spec.features).encoder, None
-            net = encoder.load(bench.classes if spec.family == "linear" else 0)
+            encoder, fitted = Features.quickest(bench, spec.features).encoder, None
+            weights = encoder.load()
             if spec.family == "linear":
                 path = [penalty for penalty in spec.grid["C"] if penalty <= params["C"]]
-                head = fit_linear(path, sliced, x, y, bench.classes)
-                net.head.load_state_dict({name: torch.tensor(v) for name, v in head.items()})
+                weights |= fit_linear(path, sliced, x, y, bench.classes)
             else:
                 seed = bench.options.seed
                 fitted = fit_estimator(spec.family, params, sliced, x, y, bench.classes, seed)
             started = time.perf_counter()
-            logits = fitted.logits(test) if fitted else net.head.logits(test)
+            logits = fitted.logits(test) if fitted else test @ weights[WEIGHT].T + weights[BIAS]
             return Trained(
-                net=net,
+                architecture=spec.features,
+                weights=weights,
                 estimator=fitted,
                 estimator_params={"family": spec.family, **params} if fitted else None,
                 rows=rows[learnable],
                 train_features=views[0, np.flatnonzero(~is_val)[:FOLDED_PHOTOS]],
                 val_features=views[0, np.flatnonzero(is_val)[:FOLDED_PHOTOS]],
                 test_logits=logits,
+                is_int8=encoder.int8,
                 seconds_after_net=(time.perf_counter() - started) / len(test),
             )
 
         available = split.learnable(split.rows("train", "val")).sum()
+        frozen = Frozen(spec, params, sliced, np.r_[rows, split.scored], (views[0], test))
         return Finding(
             rows=rows[held.positions],
             logits=held.logits,
             trial=held.trial,
-            params={"image_size": spec.features.size},
+            params=encoder_params(spec.features),
             shortened=sample_note(learnable.sum(), available) or held.note,
             fit=fit,
-            frozen=Frozen(spec, params, sliced, np.r_[rows, split.scored], (views[0], test)),
+            nested=functools.cache(functools.partial(frozen.nested, split, bench.options.seed)),
+            at_random=functools.partial(frozen.at_random, split, bench.options.seed),
         )
 
     def _rows(self, bench: Bench) -> tuple[np.ndarray, int]:
@@ -123,7 +131,10 @@ class Classical:
         return rows[: max(most, least)], least
 
     def _views(self, bench: Bench) -> list[Features]:
-        plain, augmentation = Features(bench, self.estimator.features), self.estimator.augmentation
+        plain, augmentation = (
+            Features.quickest(bench, self.estimator.features),
+            self.estimator.augmentation,
+        )
         return [plain, replace(plain, augmentation=augmentation)] if augmentation else [plain]
 
     def _features(self, bench: Bench, step: Step) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,18 +7,20 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from imgcls.bench import Bench
-from imgcls.models.network import Net
+from imgcls.evaluation.nested import Nested
+from imgcls.models.architecture import Architecture
+from imgcls.models.transformers import transformer_of
 from imgcls.planning.offers import Offer, Step
 from imgcls.trials import Trial
 
 if TYPE_CHECKING:
-    from imgcls.candidates.checks import Frozen
     from imgcls.models.estimators import FittedEstimator
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trained:
-    net: Net
+    architecture: Architecture
+    weights: dict[str, np.ndarray]
     estimator: "FittedEstimator | None" = None
     estimator_params: dict[str, Any] | None = None
     rows: np.ndarray
@@ -28,6 +30,8 @@ class Trained:
     """Of samples, to tell familiar photos from strange ones."""
     test_logits: np.ndarray
     """For `Split.scored`."""
+    is_int8: bool = False
+    """Of the encoder behind its features and logits."""
     seconds_after_net: float = 0
     """For each photo that is predicted."""
 
@@ -45,8 +49,10 @@ class Finding:
     """Gives the model, on all the labels that the step allows."""
     refit: Offer | None = None
     """If `fit` on all labels takes a step of its own."""
-    frozen: "Frozen | None" = None
-    """If it is cheap to fit again on other folds."""
+    nested: Callable[[], Nested | None] = lambda: None
+    """If it is cheap to fit again on other folds. Asked for only where the test split is thin."""
+    at_random: Callable[[], tuple[np.ndarray, np.ndarray] | None] = lambda: None
+    """Rows, and its logits for them if folds took no heed of groups."""
 
 
 class Candidate(Protocol):
@@ -61,3 +67,8 @@ class Candidate(Protocol):
 
 def sample_note(used: int, available: int) -> str | None:
     return f"trained on {used:,} of {available:,} photos" if used < available else None
+
+
+def encoder_params(architecture: Architecture) -> dict[str, Any]:
+    shape = transformer_of(architecture)
+    return {"image_size": architecture.size} | ({"blocks": shape.blocks} if shape else {})

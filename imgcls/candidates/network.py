@@ -68,7 +68,8 @@ def offer_for(source: FromPixels, variant: object) -> Offer:
     steps = LEAST_SHARE * setting.epochs * len(train) / setting.batch_size
     seen = int(setting.batch_size * min(max(steps, LEAST_STEPS), ENOUGH_STEPS))
     task = _task(source, train[:2], val[:2], network.is_frozen * costs.USUAL_WIDTH)
-    kind = f"train {network.architecture} {setting.depth} {network.augmentation}"
+    shape = network.architecture, network.architecture.blocks
+    kind = f"train {shape} {setting.depth} {network.augmentation}"
     most = UNBOUNDED_TRIALS if bench.options.budget_seconds() == math.inf else MOST_TRIALS
     offer = Offer(
         candidate=network.name,
@@ -80,6 +81,7 @@ def offer_for(source: FromPixels, variant: object) -> Offer:
         least_seen=seen,
         trials=(bench.options.trials or most) if network.search else 1,
         learn=bench.load(kind, partial(gauges.time_training, task)),
+        predict=bench.predicting(network.architecture, source.int8),
     )
     return source.priced(offer, train, val, _scored_rows(bench, train, val))
 
@@ -117,12 +119,14 @@ def search_network(
             if trial.status == "failed" or trial.epochs_run < WHOLE_REFIT * epochs:
                 raise ImgclsError(trial.error or "the budget ended it early")
         bench.terminal.doing(f"Scoring {network.name}")
-        encoder = Encoder(
-            network.architecture, store.weights(trial.id), bench.classes, trial.started
+        encoder = Encoder(network.architecture, store.weights(trial.id), trial.started, source.int8)
+        weights, features, logits = source.outputs(
+            encoder, scored := _scored_rows(bench, train, val)
         )
-        net, features, logits = source.outputs(encoder, scored := _scored_rows(bench, train, val))
         return Trained(
-            net=net,
+            architecture=network.architecture,
+            weights=weights,
+            is_int8=source.int8,
             rows=rows,
             train_features=features[np.isin(scored, train)],
             val_features=features[np.isin(scored, val)],

@@ -1,12 +1,15 @@
-"""A linear model on a pretrained backbone, at the image size that the time allows."""
+"""A linear model on a pretrained backbone, at the image size and depth that the time allows."""
 
+import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 from imgcls.bench import Bench
 from imgcls.candidates.classical import Classical
-from imgcls.candidates.contract import Finding
+from imgcls.candidates.contract import Finding, encoder_params
+from imgcls.candidates.patch_work import least_patch_work
 from imgcls.models.architecture import Architecture, Backbone
 from imgcls.planning.offers import Offer, Standing, Step
 from imgcls.planning.planner import ENOUGH_PHOTOS
@@ -14,7 +17,9 @@ from imgcls.study import Estimator
 
 PENALTIES = (1, 3, 10, 30, 100, 300)
 HOPE_OF_MORE, HOPE_OF_LARGER = 0.03, 0.02
-LEAST_AFTER_ANOTHER = 1000  # on fewer photos a dearer backbone would not beat a cheaper one
+# On fewer photos a dearer backbone would not beat a cheaper one.
+LEAST_AFTER_ANOTHER = {"general": 1000, "optional": ENOUGH_PHOTOS}
+SIZES_TO_GO_BY = 1000
 WORTH_REPEATING = 1.25  # times the photos
 
 
@@ -22,45 +27,73 @@ WORTH_REPEATING = 1.25  # times the photos
 class Probe:
     stem: str
     backbone: Backbone
-    sizes: tuple[int, ...]
-    """Best first."""
+    ways: tuple[tuple[int, int | None], ...]
+    """Best first: an image size, and how many blocks run if not all."""
     standing: Standing
+    needs: Literal["a GPU", "large photos"] | None = None
 
     @property
     def name(self) -> str:
         return f"{self.stem}-probe"
 
-    def architecture(self, size: int) -> Architecture:
-        return Architecture(size=size, backbone=self.backbone)
+    def encoder(self, bench: Bench) -> Architecture | None:
+        """That of its result so far."""
+        if not (result := bench.results.get(self.name)):
+            return None
+        whole = Architecture(size=result.params["image_size"], backbone=self.backbone)
+        blocks = result.params.get("blocks")
+        return (
+            whole
+            if encoder_params(whole).get("blocks") == blocks
+            else replace(whole, blocks=blocks)
+        )
 
     def offers(self, bench: Bench) -> list[Offer]:
         earlier, offers = bench.results.get(self.name), []
         lead = max((result.macro_f1 for result in bench.results.values()), default=1)
-        for size in (bench.options.image_size,) if bench.options.image_size else self.sizes:
-            offer = replace(self._at(size).offer(bench, self.standing), variant=size)
-            least = {"general": LEAST_AFTER_ANOTHER, "optional": ENOUGH_PHOTOS}.get(
-                self.standing, 0
-            )
-            promise = lead + HOPE_OF_LARGER
-            if earlier:
-                if (size, offer.photos) <= (earlier.params["image_size"], earlier.photos):
+        for encoder in self._encoders(bench):
+            offer = self._on(encoder).offer(bench, self.standing)
+            offer = replace(offer, variant=encoder, leaves=least_patch_work(bench, encoder))
+            least = LEAST_AFTER_ANOTHER.get(self.standing, 0) * bool(bench.results)
+            promise = lead + HOPE_OF_LARGER * (self.standing != "first")
+            if earlier and (had := self.encoder(bench)):
+                if (_detail(encoder), offer.photos) <= (_detail(had), earlier.photos):
                     break
-                is_larger = size > earlier.params["image_size"]
+                is_larger = _detail(encoder) > _detail(had)
                 least = int(earlier.photos * (1 if is_larger else WORTH_REPEATING))
-                offer, promise = (
-                    replace(offer, standing="again"),
-                    earlier.macro_f1 + HOPE_OF_MORE,
-                )
+                offer, promise = replace(offer, standing="again"), earlier.macro_f1 + HOPE_OF_MORE
             least = min(max(least, offer.least_photos), offer.photos)
             offers.append(replace(offer, least_photos=least, promise=promise))
         return offers
 
     def search(self, bench: Bench, step: Step) -> Finding:
-        return self._at(step.offer.variant).search(bench, step)
+        finding = self._on(step.offer.variant).search(bench, step)
+        if step.offer.leaves:
+            bench.findings[self.name] = finding
+        return finding
 
-    def _at(self, size: int) -> Classical:
-        features, grid = self.architecture(size), {"C": PENALTIES}
-        return Classical(Estimator(name=self.name, family="linear", features=features, grid=grid))
+    def _encoders(self, bench: Bench) -> list[Architecture]:
+        ways, fixed = self.ways, bench.options.image_size
+        if self.needs == "a GPU" and not bench.machine.gpus:
+            return []
+        if self.needs == "large photos":  # enlarging small ones gains nothing
+            areas = [photo.width * photo.height for photo in bench.split.photos[:SIZES_TO_GO_BY]]
+            ways = tuple(
+                way for way in ways if not fixed and way[0] ** 2 <= statistics.median(areas)
+            )
+        encoders = (
+            Architecture(size=fixed or size, backbone=self.backbone, blocks=blocks)
+            for size, blocks in ways
+        )
+        return list(dict.fromkeys(encoders))
+
+    def _on(self, encoder: Architecture) -> Classical:
+        grid = {"C": PENALTIES}
+        return Classical(Estimator(name=self.name, family="linear", features=encoder, grid=grid))
+
+
+def _detail(encoder: Architecture) -> tuple[int, float]:
+    return encoder.size, encoder.blocks or math.inf
 
 
 @dataclass(frozen=True)
@@ -82,9 +115,9 @@ class OnBestProbe:
 
     def _classical(self, bench: Bench) -> Classical | None:
         probes = {probe.name: probe for probe in self.probes}
-        if not (best := next((name for name in bench.results if name in probes), None)):
+        encoders = (probes[name].encoder(bench) for name in bench.results if name in probes)
+        if not (features := next(encoders, None)):
             return None
-        features = probes[best].architecture(bench.results[best].params["image_size"])
         return Classical(
             Estimator(name=self.name, family=self.name, features=features, grid=self.grid)
         )

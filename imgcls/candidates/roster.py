@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from imgcls import storage
+from imgcls.candidates.blend import Blend
 from imgcls.candidates.classical import Classical
 from imgcls.candidates.contract import Candidate
 from imgcls.candidates.finetune import Finetune
 from imgcls.candidates.network import Declared
+from imgcls.candidates.patch import Patch
 from imgcls.candidates.probe import OnBestProbe, Probe
 from imgcls.errors import ImgclsError
 from imgcls.models.architecture import Backbone
@@ -18,21 +20,22 @@ from imgcls.models.estimators import Projection
 from imgcls.options import Options
 from imgcls.study import Estimator, Study
 
+SMALL, BASE, LARGE = (
+    Backbone(f"vit_{size}_patch14_dinov2.lvd142m", "mean_max")
+    for size in ("small", "base", "large")
+)
 # All under the Apache 2.0 licence.
 LADDER = (
     Probe(
         "mobilenetv3",
         Backbone("mobilenetv3_large_100.ra_in1k", "mean_max"),
-        (224, 160, 128, 96),
+        ((224, None), (160, None), (128, None), (96, None)),
         "first",
     ),
-    Probe(
-        "dinov2-s",
-        Backbone("vit_small_patch14_dinov2.lvd142m", "mean_max"),
-        (224, 196, 168, 140, 112),
-        "general",
-    ),
-    Probe("dinov2-b", Backbone("vit_base_patch14_dinov2.lvd142m", "mean_max"), (224,), "optional"),
+    Probe("dinov2-s", SMALL, ((224, None), (224, 8), (168, 8), (112, None), (112, 8)), "general"),
+    Probe("dinov2-b", BASE, ((224, None), (224, 8)), "optional"),
+    Probe("dinov2-s-hires", SMALL, ((448, None), (336, None)), "optional", "large photos"),
+    Probe("dinov2-l", LARGE, ((224, None),), "optional", "a GPU"),
 )
 GRIDS: dict[str, dict[str, Sequence[Any]]] = {
     "knn": {"k": (1, 3, 5, 9, 15, 25)},
@@ -57,7 +60,8 @@ def enter_candidates(
         is_unchanged = replace(network, search=declared.search) == declared
         candidates.append(Declared(network, "reference" if is_unchanged else "search"))
     candidates += [OnBestProbe(family, GRIDS[family], probes) for family in families]
-    return [*candidates, *map(Finetune, probes)]
+    patches = [*map(Patch, probes)]
+    return [*candidates, *patches, *map(Blend, patches), *map(Finetune, patches)]
 
 
 def _choose(study: Study, options: Options) -> tuple[set[str], list[Probe], list[str]]:
@@ -84,8 +88,8 @@ def _choose(study: Study, options: Options) -> tuple[set[str], list[Probe], list
 
 def _named_probe(given: str, choices: Sequence[str]) -> Probe:
     for probe in LADDER:
-        if given.lower() in (probe.stem, probe.name):
-            return replace(probe, sizes=probe.sizes[:1], standing="asked")
+        if given.lower() in (probe.stem + kind for kind in ("", "-probe", "-patch", "-blend")):
+            return replace(probe, ways=probe.ways[:1], standing="asked", needs=None)
     name, _, file = given.partition("=")
     if not file and Path(given).is_file():
         name, file = Path(given).stem, given
@@ -100,4 +104,4 @@ def _named_probe(given: str, choices: Sequence[str]) -> Probe:
         ) from None
     size = 224 if "dinov2" in name else size  # DINOv2's own 518 px is very slow
     backbone = Backbone(name, "mean_max", storage.absolute(file) if file else None)
-    return Probe(name, backbone, (size,), "asked")
+    return Probe(name, backbone, ((size, None),), "asked")

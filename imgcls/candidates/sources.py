@@ -1,26 +1,20 @@
-"""What a network trains from: pixels, a frozen backbone's features, or its last blocks' tokens."""
+"""What a network trains from: pixels, or a frozen backbone's features."""
 
-import copy
 import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
-import safetensors.torch
 
-from imgcls import storage
 from imgcls.bench import Bench
 from imgcls.data.shards import Shard
 from imgcls.features.bank import Features, run_over
 from imgcls.features.encoder import Encoder
-from imgcls.models.folding import for_inference
-from imgcls.models.model import run_net
-from imgcls.models.network import Net
+from imgcls.models.network import load_net
 from imgcls.planning.offers import Offer, Step
 from imgcls.study import Network
 from imgcls.training.task import Encoded, Inputs, Pixels
 
 LEAST_FROZEN_PHOTOS, MOST_FROZEN_PHOTOS = 1000, 100_000
-CLOSE_CALL = 0.05  # between logits: rounding the tokens moves them far less
 
 
 @dataclass(frozen=True)
@@ -30,7 +24,11 @@ class FromPixels:
 
     @functools.cached_property
     def plain(self) -> Features:
-        return Features(self.bench, replace(self.network.architecture, layers=()))
+        return Features(self.bench, replace(self.network.architecture, layers=(), patches=None))
+
+    @property
+    def int8(self) -> bool:
+        return self.bench.runs_in_int8(self.network.architecture)
 
     def priced(self, offer: Offer, train: np.ndarray, val: np.ndarray, scored: np.ndarray) -> Offer:
         return replace(
@@ -40,7 +38,10 @@ class FromPixels:
             encode=(self.bench.decoding(),),
             uncached_held_out=len(val) + len(scored),
             validate=(self.bench.running(self.network.architecture, len(val)),),
-            score=(self.bench.running(self.network.architecture, len(scored)),),
+            score=(
+                self.bench.running(self.network.architecture, len(scored), self.int8),
+                *self.bench.settling(self.network.architecture),
+            ),
         )
 
     def ready_by(self, train: np.ndarray, val: np.ndarray, step: Step) -> int:
@@ -50,8 +51,8 @@ class FromPixels:
     def inputs(self, train: np.ndarray, val: np.ndarray, views_by: float) -> Inputs:
         return Pixels(self._shards(train), self._shards(val))
 
-    def outputs(self, encoder: Encoder, rows: np.ndarray) -> tuple[Net, np.ndarray, np.ndarray]:
-        """The trained network, with its features and logits."""
+    def outputs(self, encoder: Encoder, rows: np.ndarray) -> tuple[dict, np.ndarray, np.ndarray]:
+        """The trained weights, with its features and logits."""
         found = run_over(self.bench, encoder, rows, f"Scoring {self.network.name}")
         parts = [(o.features, o.logits) for o in sorted(found, key=lambda o: o.position)]
         features, logits = map(np.concatenate, zip(*parts, strict=True))
@@ -71,24 +72,13 @@ class FromPixels:
 
 
 @dataclass(frozen=True)
-class FromTokens(FromPixels):
-    def inputs(self, train: np.ndarray, val: np.ndarray, views_by: float) -> Inputs:
-        return Encoded(self.plain.tokens(train)[None], self.plain.tokens(val))
-
-    def outputs(self, encoder: Encoder, rows: np.ndarray) -> tuple[Net, np.ndarray, np.ndarray]:
-        quick = for_inference(copy.deepcopy(net := encoder.load()))
-        features, logits = run_net(quick, self.plain.tokens(rows))
-        runner_up, top = np.sort(logits).T[-2:]
-        for at in np.flatnonzero(top - runner_up < CLOSE_CALL):
-            (shard,) = self.bench.shards(encoder.architecture.preprocessing, rows[at : at + 1])
-            logits[at] = run_net(quick, shard.read())[1]
-        return net, features, logits
-
-
-@dataclass(frozen=True)
 class FromFeatures(FromPixels):
     views: int = 0
     """Augmented ones of each photo, among which every epoch draws."""
+
+    @property
+    def int8(self) -> bool:
+        return False
 
     def priced(self, offer: Offer, train: np.ndarray, val: np.ndarray, scored: np.ndarray) -> Offer:
         views, held = self._views(), np.union1d(val, scored)
@@ -117,11 +107,10 @@ class FromFeatures(FromPixels):
             view[np.isin(train, had)] = features.reshape(-1, view.shape[1])
         return Encoded(views, found[np.isin(rows, val)])
 
-    def outputs(self, encoder: Encoder, rows: np.ndarray) -> tuple[Net, np.ndarray, np.ndarray]:
-        net = replace(self.plain.encoder, architecture=encoder.architecture).load(encoder.classes)
-        net.head.load_state_dict(safetensors.torch.load(storage.read_bytes(str(encoder.weights))))
-        features = self.plain.of(rows)[1]
-        return net, features, net.head.logits(features)
+    def outputs(self, encoder: Encoder, rows: np.ndarray) -> tuple[dict, np.ndarray, np.ndarray]:
+        trained = {f"head.{name}": array for name, array in encoder.load().items()}
+        weights, features = self.plain.encoder.load() | trained, self.plain.of(rows)[1]
+        return weights, features, load_net(encoder.architecture, weights).head.logits(features)
 
     def _views(self) -> list[Features]:
         augmented = replace(self.plain, augmentation=self.network.augmentation)

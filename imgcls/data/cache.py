@@ -26,7 +26,7 @@ OUR_NAMES = {
     "landmarks": (r"\d+px", PACK),
     "shards": (r"\d+px-(?:rgb|grey)", rf"{PACK}|{KEY}\.parquet"),
     "embeddings": (f"sizes|{MODEL}", rf"{PACK}|{KEY}\.(?:json|safetensors(?:\.tokens)?)"),
-    "weights": (MODEL, r"backbone\.(?:safetensors|weights)"),
+    "weights": (MODEL, r"(?:backbone|trunk)\.(?:safetensors|weights)"),
 }
 PARTIAL = rf"(?:[^/]+/)?\.{KEY}\.partial"
 

@@ -29,6 +29,10 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
     return math.exp(minimize_scalar(loss, bounds=(-3, 5), method="bounded").x)
 
 
+def calibrated(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    return logits / np.float32(fit_temperature(logits, labels))
+
+
 def positives_needed(target: float) -> int:
     return math.ceil(math.log(RISK) / math.log(target))
 

@@ -13,6 +13,7 @@ import safetensors.numpy
 from imgcls.evaluation.metrics import rank, scores, softmax
 
 PARTS = 4
+WORTH_WAITING = 0.005  # the gain in soft F1 for which a clearly slower model is preferred
 
 
 def parts_of(units: np.ndarray) -> np.ndarray:

@@ -8,6 +8,11 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return shifted / shifted.sum(axis=1, keepdims=True)
 
 
+def margins(logits: np.ndarray) -> np.ndarray:
+    """How far each photo's answer is ahead of the runner-up."""
+    return np.diff(np.sort(logits)[:, -2:])[:, 0]
+
+
 def balanced_weights(labels: np.ndarray, classes: int) -> np.ndarray:
     """Gives each class the same total weight; zero for one that is absent."""
     counts = np.bincount(labels, minlength=classes)

@@ -1,16 +1,105 @@
 """The score of the whole search in nested cross-validation, where a test split is too small."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from imgcls.data.split import Split
+from imgcls.evaluation.calibration import fit_temperature
 from imgcls.evaluation.intervals import scores_with_intervals
+from imgcls.evaluation.metrics import rank, scores, soft_f1, softmax
 
 # Folds share their training photos, and the saved model has its own luck. Neither shows in a
 # bootstrap of the predictions, which in simulation then covers only 90%.
 WIDENING = 1.15
+FOLDS, CHECKED_PHOTOS = 5, 3000
+
+Pair = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """Folds over all photos, the test's too. A model is fitted without each fold and each pair."""
+
+    rows: np.ndarray
+    labels: np.ndarray
+    folds: np.ndarray
+
+    @classmethod
+    def of(cls, split: Split, rows: np.ndarray) -> "Nesting":
+        rows = np.sort(split.in_sampling_order(np.sort(rows), FOLDS)[:CHECKED_PHOTOS])
+        return cls(rows, split.labels[rows], split.even_folds(rows, FOLDS))
+
+    @property
+    def pairs(self) -> list[Pair]:
+        """Those without which two classes are left. A fold alone is paired with itself."""
+        pairs = itertools.combinations_with_replacement(np.unique(self.folds).tolist(), 2)
+        return [pair for pair in pairs if len(np.unique(self.labels[~self.held(pair)])) > 1]
+
+    def held(self, pair: Pair) -> np.ndarray:
+        return np.isin(self.folds, pair)
+
+    def gathered(self, logits: Mapping[Pair, np.ndarray]) -> "Nested | None":
+        """From each model's logits for the photos that it was fitted without."""
+        if any((fold, fold) not in logits for fold in np.unique(self.folds)):
+            return None
+        classes = next(iter(logits.values())).shape[1]
+        table = np.full((FOLDS, len(self.rows), classes), np.nan, np.float32)
+        for pair, found in logits.items():
+            for outer, inner in (pair, pair[::-1]):
+                table[outer, self.folds == inner] = found[self.folds[self.held(pair)] == inner]
+        return Nested(self, table)
+
+
+@dataclass(frozen=True)
+class Nested:
+    nesting: Nesting
+    logits: np.ndarray
+    """At `[fold, photo]`, from a model that saw neither that fold nor the photo's own."""
+
+    @classmethod
+    def best(cls, settings: Sequence["Nested"]) -> "Nested":
+        """For each fold, the setting that the other folds like best."""
+        logits = settings[0].logits.copy()
+        for fold in settings[0]._with_inner():
+            inner = [setting._inner(fold) for setting in settings]
+            merits = [rank(scores(labels, softmax(found))) for found, labels in inner]
+            logits[fold] = settings[merits.index(max(merits))].logits[fold]
+        return cls(settings[0].nesting, logits)
+
+    def calibrated(self) -> "Nested":
+        logits = self.logits.copy()
+        for fold in self._with_inner():
+            logits[fold] /= fit_temperature(*self._inner(fold))
+        return replace(self, logits=logits)
+
+    def blended(self, other: "Nested") -> "Nested | None":
+        if not np.array_equal(self.nesting.rows, other.nesting.rows):
+            return None
+        return replace(self, logits=(self.calibrated().logits + other.calibrated().logits) / 2)
+
+    def predictions(self) -> dict[str, np.ndarray]:
+        """Each photo's probabilities, and the soft F1 that the other folds gave its candidate."""
+        rows, labels, folds = self.nesting.rows, self.nesting.labels, self.nesting.folds
+        calibrated, merits = self.calibrated(), np.zeros(FOLDS)
+        for fold in self._with_inner():
+            logits, truth = calibrated._inner(fold)
+            merits[fold] = soft_f1(truth, softmax(logits))
+        outer = softmax(calibrated.logits[folds, range(len(rows))])
+        # A class that is all in one fold was never learnt when it was asked about.
+        spread = np.bincount(np.unique(np.c_[labels, folds], axis=0)[:, 0])[labels] > 1
+        found = {"nested": outer, "nested_rows": rows, "nested_merits": merits[folds]}
+        return {name: array[spread] for name, array in found.items()}
+
+    def _inner(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
+        at = (self.nesting.folds != fold) & ~np.isnan(self.logits[fold, :, 0])
+        return self.logits[fold, at], self.nesting.labels[at]
+
+    def _with_inner(self) -> list[int]:
+        return [fold for fold in range(FOLDS) if len(self._inner(fold)[1])]
 
 
 def nested_scores(

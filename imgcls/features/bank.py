@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,17 @@ from imgcls.bench import Bench
 from imgcls.data.augmentation import Augmentation
 from imgcls.data.cache import cache_limit
 from imgcls.data.store import Store, read_records
+from imgcls.data.tokens import GONE, StoredTokens, record_bytes
 from imgcls.errors import ImgclsError
-from imgcls.features.encoder import Encoder, Outputs, Pass
+from imgcls.features.encoder import Encoder, Pass, Passed
 from imgcls.models.architecture import Architecture
 from imgcls.models.backbones import fetch_weights, weights_name
+from imgcls.models.transformers import transformer_of, with_earlier_exits
 from imgcls.planning import costs
 from imgcls.planning.offers import Load
 
-VERSION, PRECISION = 1, "fp32"
-TOKEN_BYTES = 2**30
+VERSION = 2
+TOKEN_SHARE = 0.5  # of the cache
 SHARDS_TO_LEARN_FROM = 8
 
 
@@ -29,8 +31,13 @@ SHARDS_TO_LEARN_FROM = 8
 class Features:
     bench: Bench
     architecture: Architecture
+    int8: bool = False
     augmentation: Augmentation | None = None
     view: int = 0
+
+    @classmethod
+    def quickest(cls, bench: Bench, architecture: Architecture) -> "Features":
+        return cls(bench, architecture, bench.runs_in_int8(architecture))
 
     @functools.cached_property
     def name(self) -> str:
@@ -44,56 +51,71 @@ class Features:
         if not self.architecture.backbone:
             return Encoder(self.architecture)
         self.bench.terminal.doing(f"Fetching {self.name}")
-        return Encoder(self.architecture, fetch_weights(self.architecture, self.bench.cache))
+        weights = fetch_weights(self.architecture, self.bench.cache)
+        return Encoder(self.architecture, weights, int8=self.int8)
 
     @property
     def loads(self) -> tuple[Load, ...]:
-        return self.bench.decoding(), self.bench.running(self.architecture)
+        return self.bench.decoding(), self.bench.running(self.architecture, int8=self.int8)
+
+    @property
+    def token_room(self) -> int:
+        """For how many photos patch tokens are kept."""
+        if self.augmentation or not (shape := transformer_of(self.architecture)):
+            return 0
+        each = record_bytes(shape.side**2, shape.width) * len(self._exits)
+        return int(TOKEN_SHARE * cache_limit() / each)
 
     def count_cached(self, rows: np.ndarray, kind: str = "features") -> int:
         return sum(map(bool, self._store(kind).find(self._digests(rows))))
 
-    def cached_first(self, rows: np.ndarray, fixed: int) -> np.ndarray:
+    def cached_first(self, rows: np.ndarray, fixed: int, kind: str = "features") -> np.ndarray:
         """After the first `fixed`: what costs nothing belongs in any sample."""
-        places = self._store("features").find(self._digests(rows[fixed:]))
+        places = self._store(kind).find(self._digests(rows[fixed:]))
         return np.r_[rows[:fixed], rows[fixed:][np.argsort([not p for p in places], kind="stable")]]
 
     def of(
         self, rows: np.ndarray, needed: float = math.inf, start_by: float = math.inf
     ) -> tuple[np.ndarray, np.ndarray]:
         """The rows that were had in time, sorted, and their features. The first `needed` are."""
-        found = self._read(rows, "features", np.float32)
+        digests = self._digests(rows)
+        found = read_records(digests, self._store("features").find(digests), np.float32)
         missing = np.array([at for at in range(len(rows)) if at not in found], int)
-        for outputs in self._compute(rows[missing], (missing < needed).sum(), start_by):
+        counts = (missing < needed).sum(), (missing < self.token_room).sum()
+        for outputs in self._compute(rows[missing], *counts, start_by):
             found |= zip(missing[outputs.position :], outputs.features, strict=False)
         order = sorted(found, key=rows.__getitem__)
         return rows[order], np.array([found.pop(at) for at in order])
 
-    def tokens(self, rows: np.ndarray) -> np.ndarray:
-        width = self.of(rows[:1])[1].size // 2  # a feature is a class token and a maximum
+    def tokens(self, rows: np.ndarray) -> StoredTokens:
+        shape, digests = transformer_of(self.architecture), self._digests(rows)
+        assert shape
         for _ in range(2):
-            if len(found := self._read(rows, "tokens", np.float16)) == len(rows):
-                return np.array([found.pop(at).reshape(-1, width) for at in range(len(rows))])
-            list(self._compute(np.delete(rows, list(found)), math.inf, math.inf))
-        raise ImgclsError("the cache is being cleared, and it held the tokens to train from")
+            stored = StoredTokens(
+                digests, self._store("tokens").find(digests), shape.side**2, shape.width
+            )
+            if not (missing := stored.missing()):
+                return stored
+            list(self._compute(rows[missing], len(missing), len(missing), math.inf))
+        raise ImgclsError(GONE)
 
-    def _compute(self, rows: np.ndarray, needed: float, start_by: float) -> Iterator:
+    @property
+    def _exits(self) -> list["Features"]:
+        return [replace(self, architecture=each) for each in with_earlier_exits(self.architecture)]
+
+    def _compute(
+        self, rows: np.ndarray, needed: int, with_tokens: int, start_by: float
+    ) -> Iterator:
         if not len(rows):
             return iter(())
-        bench = self.bench
-        keeps_tokens = not (self.augmentation or bench.machine.gpus)  # a GPU trains from pixels
         return run_over(
-            *(bench, self.encoder, rows, f"Embedding with {self.name}", needed, start_by),
+            *(self.bench, self.encoder, rows, f"Embedding with {self.name}", needed, start_by),
             augmentation=self.augmentation,
             view=self.view,
-            store=self._store("features"),
-            token_store=self._store("tokens") if keeps_tokens else None,
-            token_bytes=min(TOKEN_BYTES, cache_limit() / 4) / len(bench.split.photos),
+            stores=[each._store("features") for each in self._exits],
+            token_stores=[each._store("tokens") for each in self._exits],
+            tokens_before=with_tokens,
         )
-
-    def _read(self, rows: np.ndarray, kind: str, dtype: type) -> dict[int, np.ndarray]:
-        digests = self._digests(rows)
-        return read_records(digests, self._store(kind).find(digests), dtype)
 
     def _digests(self, rows: np.ndarray) -> list[str]:
         return self.bench.split.digests[rows].tolist()
@@ -101,7 +123,7 @@ class Features:
     def _store(self, kind: str) -> Store:
         shape, backbone = self.architecture, self.architecture.backbone
         key = storage.content_key(
-            *(VERSION, kind, PRECISION, shape.grey, shape.standardise, shape.layers),
+            *(VERSION, kind, self.int8, shape.blocks, shape.grey, shape.standardise, shape.layers),
             *(backbone and backbone.pooling, self.bench.split.tones, self.augmentation, self.view),
         )
         return Store(f"{self.bench.cache}/embeddings/{self.name}/{key}")
@@ -115,9 +137,9 @@ def run_over(
     needed: float = math.inf,
     start_by: float = math.inf,
     **settings: Any,
-) -> Iterator[Outputs]:
+) -> Iterator[Passed]:
     """Each shard's outputs. Their times correct the planner's speeds."""
-    machine, running = bench.machine, bench.running(encoder.architecture)
+    machine, running = bench.machine, bench.running(encoder.architecture, int8=encoder.int8)
     size, per_task = machine.shard_sizes([bench.decoding(), running])
     shards = bench.shards(encoder.architecture.preprocessing, rows, size)
     passes = [

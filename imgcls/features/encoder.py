@@ -1,14 +1,14 @@
 """Running a network over one shard: the work behind both embedding and scoring."""
 
-import contextlib
 import functools
 import math
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import safetensors.torch
+import safetensors.numpy
 import torch
 
 from imgcls import storage
@@ -16,38 +16,41 @@ from imgcls.data.augment import augment
 from imgcls.data.augmentation import Augmentation
 from imgcls.data.shards import Shard
 from imgcls.data.store import Store
+from imgcls.data.tokens import pack
 from imgcls.hardware import keep_freed_memory, map_in_threads, release_freed_memory
 from imgcls.models.architecture import Architecture
-from imgcls.models.folding import for_inference
-from imgcls.models.model import run_net
-from imgcls.models.network import Net
-from imgcls.models.precision import worker_device
+from imgcls.models.engine import Engine, open_engine
+from imgcls.models.network import Net, weights_of
+from imgcls.models.transformers import transformer_of
+
+_loading = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """With no classes, a pretrained backbone or plain pixels; otherwise a trained network."""
+    """A trained network, or else a pretrained backbone or plain pixels."""
 
     architecture: Architecture
     weights: str | None = None
-    classes: int = 0
-    version: float = 0
+    trained_at: float = 0
     """Tells a worker that the weights in that place are not the ones that it has loaded."""
+    int8: bool = False
 
-    def load(self, new_outputs: int = 0) -> Net:
-        net = Net(self.architecture, self.classes or new_outputs)
-        if self.weights and self.classes:
-            net.load_state_dict(safetensors.torch.load(storage.read_bytes(self.weights)))
-        elif self.weights:
-            net.trunk.load_pretrained(self.weights)
-        return net.eval()
+    def load(self) -> dict[str, np.ndarray]:
+        if not self.weights:
+            return weights_of(Net(self.architecture, 0))
+        if self.trained_at:
+            return safetensors.numpy.load(storage.read_bytes(self.weights))
+        from imgcls.models.backbones import trunk_weights  # timm is slow to import
+
+        return trunk_weights(self.architecture, self.weights)
 
 
 @dataclass(frozen=True)
-class Outputs:
+class Passed:
     position: int
     features: np.ndarray
-    logits: np.ndarray
+    logits: np.ndarray | None
     net_seconds: float
     crowding: float
 
@@ -60,53 +63,42 @@ class Pass:
     start_by: float = math.inf
     augmentation: Augmentation | None = None
     view: int = 0
-    store: Store | None = None
-    token_store: Store | None = None
-    token_bytes: float = 0
-    """The most to keep for each photo of what enters a transformer's last blocks."""
+    stores: Sequence[Store] = ()
+    """For each of a frozen encoder's exits, as are `token_stores`."""
+    token_stores: Sequence[Store] = ()
+    tokens_before: int = 0
+    """The position from which no tokens are kept."""
 
-    def run(self) -> Outputs | None:
+    def run(self) -> Passed | None:
         if time.time() > self.start_by:
             return None
-        net = _loaded(self.encoder)
-        on_gpu = net.trunk.mean.is_cuda
-        clock = time.perf_counter if on_gpu else time.thread_time
+        with _loading:
+            engine = _loaded(self.encoder)
+        clock = time.perf_counter if engine.on_gpu else time.thread_time
         began, working = time.perf_counter(), clock()
-        pixels = self.shard.read(map_in_threads if on_gpu else map)
+        pixels = self.shard.read(map_in_threads if engine.on_gpu else map)
         if self.augmentation:  # photo by photo, so that a view does not depend on its neighbours
             seeds = (int(digest[:8], 16) + self.view for digest in self.shard.digests)
             pairs = zip(torch.from_numpy(pixels).split(1), seeds, strict=True)
             pixels = torch.cat([augment(one, self.augmentation, s) for one, s in pairs]).numpy()
-        started = clock()
-        with self._keeping_tokens(net):
-            features, logits = run_net(net, pixels)
-            seconds = clock() - started
-        if self.store:
-            self.store.write(self.shard.digests, features)
+        started, logits = clock(), None
+        if self.stores and transformer_of(self.encoder.architecture):
+            exits, tokens = zip(*engine.exits(pixels), strict=True)
+        else:
+            features, logits, _ = engine.run(pixels)
+            exits, tokens = (features,), ()
+        seconds = clock() - started
+        for store, features in zip(self.stores, exits, strict=False):
+            store.write(self.shard.digests, features)
+        if self.position < self.tokens_before:
+            for store, patches in zip(self.token_stores, tokens, strict=True):
+                store.write(self.shard.digests, pack(patches))
         crowding = (time.perf_counter() - began) / max(clock() - working, 1e-6)
-        return Outputs(
-            self.position, features, logits[:, : self.encoder.classes], seconds, crowding
-        )
-
-    @contextlib.contextmanager
-    def _keeping_tokens(self, net: Net) -> Iterator[None]:
-        if not (self.token_store and (tail := net.trunk.tail)):
-            yield
-            return
-        parts: list[np.ndarray] = []
-
-        def keep(block: object, inputs: tuple) -> None:
-            if (tokens := inputs[0].half())[0].nbytes <= self.token_bytes:
-                parts.append(tokens.cpu().numpy())
-
-        with tail[0].register_forward_pre_hook(keep):
-            yield
-        if parts and np.isfinite(tokens := np.concatenate(parts)).all():
-            self.token_store.write(self.shard.digests, tokens)
+        return Passed(self.position, exits[-1], None if self.stores else logits, seconds, crowding)
 
 
 @functools.lru_cache(maxsize=1)
-def _loaded(encoder: Encoder) -> Net:
+def _loaded(encoder: Encoder) -> Engine:
     release_freed_memory()  # what the last network needed
     keep_freed_memory()
-    return for_inference(encoder.load()).to(worker_device())
+    return open_engine(encoder.architecture, encoder.load(), encoder.int8, threads=1)

@@ -1,6 +1,5 @@
 """A saved model as users call it."""
 
-import contextlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,10 +13,7 @@ from imgcls.errors import ImgclsError
 from imgcls.hardware import map_in_threads, reuse_freed_blocks
 from imgcls.inference.inputs import Source, expand, open_source
 from imgcls.inference.tiles import OnTiles, TileScores, background_class, score_tiles
-from imgcls.models.folding import for_inference
-from imgcls.models.gradcam import heat_maps, keeping_feature_maps
 from imgcls.models.model import Model
-from imgcls.models.precision import best_device
 from imgcls.report.pictures import overlay, thumbnail
 
 BATCH = 64
@@ -51,7 +47,6 @@ class _Prepared:
 
 class Classifier:
     def __init__(self, model: Model) -> None:
-        for_inference(model.net)
         self.model, self.card = model, model.card
         self.classes = model.card.classes
 
@@ -89,7 +84,6 @@ class Classifier:
                 f"{self.card.name} has no feature map to explain: choose another model."
             )
         reuse_freed_blocks()
-        self.model.net.to(best_device())
         if tile:
             index = background_class(self.card, background)
             for source in expand(images):
@@ -114,10 +108,8 @@ class Classifier:
         return _Prepared(prediction, preprocessing.resize(decoded.image), preview)
 
     def _classify(self, batch: list[_Prepared], explain: bool) -> None:
-        net, pixels = self.model.net, [item.pixels for item in batch if item.pixels is not None]
-        with contextlib.ExitStack() as stack:
-            maps = stack.enter_context(keeping_feature_maps(net)) if explain else []
-            features, logits = self.model.outputs(np.stack(pixels))
+        pixels = np.stack([item.pixels for item in batch if item.pixels is not None])
+        features, logits, heat_maps = self.model.outputs(pixels, explain)
         probabilities, recall = self.model.probabilities(logits), self.card.recall
         explained = probabilities.argmax(axis=1)
         unfamiliar = self.model.is_unfamiliar(features)
@@ -128,8 +120,8 @@ class Classifier:
                 explained[row] = self.classes.index(recall["class"])  # what the reviewer looks for
             if unfamiliar[row]:
                 prediction.review.append("unfamiliar")
-        if explain:
-            for item, heat in zip(batch, heat_maps(net, maps, explained), strict=True):
+        if heat_maps:
+            for item, heat in zip(batch, heat_maps(explained), strict=True):
                 item.prediction.overlay = item.preview and overlay(item.preview, heat)
 
     def _predict_tiled(

@@ -12,7 +12,9 @@ import torch.nn.functional as F
 from torch import nn
 
 from imgcls.errors import ImgclsError
+from imgcls.models.graph import onnx_runtime
 from imgcls.models.model import Model
+from imgcls.models.network import load_net
 from imgcls.outputs import check_output, writing_output
 
 TOLERANCE = 1e-3
@@ -21,14 +23,15 @@ TOLERANCE = 1e-3
 class Calibrated(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.net, self.temperature = model.net, model.card.temperature
+        self.net = load_net(model.card.architecture, model.weights)
+        self.temperature = model.card.temperature
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         return torch.softmax(self.net(pixels) / self.temperature, dim=1)
 
 
 def export_onnx(model: Model, path: str) -> float:
-    """Returns the largest difference in probability between the file and the model."""
+    """Returns the largest difference in probability between the file and the model in fp32."""
     card = model.card
     if card.estimator:
         raise ImgclsError(
@@ -36,12 +39,10 @@ def export_onnx(model: Model, path: str) -> float:
             "export a torch model from the run's models/ folder."
         )
     try:
-        import onnxruntime
         import onnxscript  # noqa: F401
     except ImportError:
-        raise ImgclsError(
-            "Export needs the onnx extra: pip install onnx onnxruntime onnxscript"
-        ) from None
+        raise ImgclsError("Export needs the onnx extra: pip install onnxscript") from None
+    runtime = onnx_runtime()
     check_output(path, _is_an_export)
     module, preprocessing = Calibrated(model).cpu().eval(), card.architecture.preprocessing
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -64,10 +65,10 @@ def export_onnx(model: Model, path: str) -> float:
     )
     with writing_output(path, _is_an_export) as partial:
         partial.write_bytes(program.model_proto.SerializeToString())
-        session, difference = onnxruntime.InferenceSession(partial), 0.0
+        session, difference = runtime.InferenceSession(partial), 0.0
         for count in (1, 5):
             pixels = _test_images(count, preprocessing.shape)
-            expected = model.probabilities(model.outputs(pixels.numpy())[1])  # as `predict` does
+            expected = model.probabilities(model.outputs(pixels.numpy(), exact=True).logits)
             found = session.run(None, {"pixels": pixels.numpy()})[0]
             difference = float(np.max([difference, np.abs(found - expected).max()]))
         if not difference <= TOLERANCE:

@@ -1,12 +1,12 @@
 """Scoring a large photo through overlapping tiles of the size that the model was trained on."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
+from imgcls.data.background import named_as_background
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.metrics import softmax
 from imgcls.models.card import Card
@@ -16,10 +16,6 @@ OnTiles = Callable[[int, int], None]
 """Told how many of a photo's tiles are done, and of how many."""
 
 TILES_AT_ONCE = 64
-SOUND = re.compile(
-    r"(?i)(no|non|not|without)[ _-].*|(non?|un)(crack|damag|defect).*"
-    r"|none|negative|clean|background|normal|ok|good|sound|healthy|intact"
-)
 
 
 @dataclass(frozen=True)
@@ -39,7 +35,7 @@ def background_class(card: Card, given: str | None) -> int:
         if given not in card.classes:
             raise ImgclsError(f"--background {given!r} is not one of {', '.join(card.classes)}.")
         return card.classes.index(given)
-    named = [index for index, name in enumerate(card.classes) if SOUND.fullmatch(name)]
+    named = named_as_background(card.classes)
     return max(named or range(len(card.classes)), key=lambda index: card.class_counts[index])
 
 
@@ -63,7 +59,7 @@ def score_tiles(
         if on_tiles:
             on_tiles(done, len(boxes))
         pixels = [resize(image.crop(box)) for box in boxes[done : done + TILES_AT_ONCE]]
-        features, found = model.outputs(np.stack(pixels))
+        features, found, _ = model.outputs(np.stack(pixels))
         logits.append(found)
         unfamiliar += int(model.is_unfamiliar(features).sum())
     probabilities = model.probabilities(np.concatenate(logits))

@@ -1,6 +1,6 @@
 """Architectures as plain data, so that a saved model describes itself and holds no code."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from imgcls.data.decode import Preprocessing
@@ -53,6 +53,18 @@ class Backbone:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Patches:
+    """Small heads that score each of a transformer's patches. Their mean adds to the logits."""
+
+    members: int
+    width: int
+    strongest: int | None
+    """A photo takes the mean of so many patches' logits; with None, their log-sum-exp."""
+    background: int | None = None
+    """The class that means "nothing here". Its logit is zero in every patch."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Architecture:
     """Input, optional backbone and hidden layers. The output layer is sized from the data."""
 
@@ -62,6 +74,10 @@ class Architecture:
     """Scale each image by its own mean and deviation, not to 0..1."""
     backbone: Backbone | None = None
     layers: tuple[Layer, ...] = ()
+    # No study declares these two, and a study's text is the key by which its runs resume.
+    blocks: int | None = field(default=None, repr=False)
+    """How many of a transformer's blocks run, if not all."""
+    patches: Patches | None = field(default=None, repr=False)
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -75,4 +91,5 @@ class Architecture:
     def from_json(cls, fields: dict[str, Any]) -> "Architecture":
         backbone = Backbone(**fields["backbone"]) if fields["backbone"] else None
         layers = tuple(Layer(**layer) for layer in fields["layers"])
-        return replace(cls(**fields), backbone=backbone, layers=layers)
+        patches = Patches(**fields["patches"]) if fields.get("patches") else None
+        return replace(cls(**fields), backbone=backbone, layers=layers, patches=patches)

@@ -2,10 +2,13 @@
 
 import difflib
 import functools
+import math
 import os
+import re
 from typing import Any
 
-import safetensors.torch
+import numpy as np
+import safetensors.numpy
 import timm
 import torch
 
@@ -32,9 +35,12 @@ def pretrained_config(name: str) -> Any:
         raise ImgclsError(str(error)) from None
 
 
-def create_backbone(backbone: Backbone, size: int, pretrained: bool = False) -> Any:
+def create_backbone(
+    backbone: Backbone, size: int, blocks: int | None = None, pretrained: bool = False
+) -> Any:
     config = pretrained_config(backbone.name)
     options: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
+    options |= {"depth": blocks} if blocks else {}
     if pretrained and backbone.file:
         options["pretrained_cfg_overlay"] = {"file": backbone.file}
     return timm.create_model(backbone.name, pretrained=pretrained, num_classes=0, **options)
@@ -58,16 +64,28 @@ def _version_of(file: str, modified: int) -> str:
 
 def fetch_weights(architecture: Architecture, cache: str) -> str:
     """Workers read the weights from the shared cache, so only the driver contacts the hub."""
-    location = f"{cache}/weights/{weights_name(architecture)}/backbone.weights"
-    cached_weights(architecture, location)
+    location = f"{cache}/weights/{weights_name(architecture)}/trunk.weights"
+    if not storage.is_file(location):
+        trunk_weights(architecture, location)
     return location
 
 
-def cached_weights(architecture: Architecture, location: str) -> bytes:
+def trunk_weights(architecture: Architecture, location: str) -> dict[str, np.ndarray]:
+    """As `Net` names them, and only of the blocks that run."""
+    if content := read_cached(location):
+        weights = safetensors.numpy.load(content)
+    else:
+        write_cached(location, safetensors.numpy.save(weights := _downloaded(architecture)))
+    numbers = {name: re.match(r"trunk\.body\.blocks\.(\d+)", name) for name in weights}
+    unused = (
+        name for name, n in numbers.items() if n and int(n[1]) >= (architecture.blocks or math.inf)
+    )
+    return {name: weights[name] for name in weights.keys() - unused}
+
+
+def _downloaded(architecture: Architecture) -> dict[str, np.ndarray]:
     backbone = architecture.backbone
     assert backbone
-    if content := read_cached(location):
-        return content
     try:
         model = create_backbone(backbone, architecture.size, pretrained=True)
     except Exception as error:
@@ -81,10 +99,10 @@ def cached_weights(architecture: Architecture, location: str) -> bytes:
             f"The pretrained weights of {backbone.name} could not be loaded "
             f"({describe(error)[:120]}). {remedy}"
         ) from None
-    state: dict[str, torch.Tensor] = model.state_dict()
-    content = safetensors.torch.save({name: t.contiguous().clone() for name, t in state.items()})
-    write_cached(location, content)
-    return content
+    weights = {f"trunk.body.{k}": v.contiguous().numpy() for k, v in model.state_dict().items()}
+    for name in ("mean", "std"):
+        weights[f"trunk.{name}"] = np.array(model.pretrained_cfg[name], np.float32)[:, None, None]
+    return weights
 
 
 def parameter_blocks(model: Any) -> list[list[torch.nn.Parameter]]:

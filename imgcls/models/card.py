@@ -22,6 +22,8 @@ class Card:
     """The training photos' median width and height."""
     class_counts: list[int] = field(default_factory=list)
     temperature: float = 1.0
+    close_call: float | None = None
+    """Set if it may run in int8: a photo whose two best logits are nearer goes again in fp32."""
     unfamiliar_distance: float | None = None
     recall: dict[str, Any] | None = None
     scores: dict[str, Any] = field(default_factory=dict)

@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.metrics import balanced_weights
+from imgcls.models.engine import BIAS, WEIGHT
 
 Params = dict[str, Any]
 Grid = Mapping[str, Sequence[Any]]
@@ -119,7 +120,7 @@ def fit_linear(
         *_, (_, weight, bias) = linear_path(penalties, projection(features), y, classes)
     weight = weight if projection.components is None else weight @ projection.components
     weight = (weight / projection.scale).astype(np.float32)
-    return {"output.weight": weight, "output.bias": bias - weight @ projection.mean}
+    return {WEIGHT: weight, BIAS: bias - weight @ projection.mean}
 
 
 def score_grid(

@@ -12,16 +12,16 @@ from imgcls.models.network import Net
 
 
 @contextlib.contextmanager
-def keeping_feature_maps(net: Net) -> Iterator[list[torch.Tensor]]:
+def keeping_outputs(module: torch.nn.Module) -> Iterator[list[torch.Tensor]]:
     """Those of every pass inside the block, so that explaining it needs no second pass."""
     batches: list[torch.Tensor] = []
     caller = threading.get_ident()
 
-    def keep(trunk: object, inputs: object, output: torch.Tensor) -> None:
+    def keep(module: object, inputs: object, output: torch.Tensor) -> None:
         if threading.get_ident() == caller:  # a server's threads may share one model
             batches.append(output)
 
-    with net.trunk.register_forward_hook(keep):
+    with module.register_forward_hook(keep):
         yield batches
 
 
@@ -30,7 +30,7 @@ def heat_maps(net: Net, feature_maps: Sequence[torch.Tensor], targets: np.ndarra
     features, device = torch.cat(list(feature_maps)), net.trunk.mean.device
     # Only the head needs a backward pass. cuDNN's LSTM has none outside training.
     with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
-        logits = net.head(net.trunk.pool(features.requires_grad_()))
+        logits = net.logits(features.requires_grad_())
         chosen = logits.gather(1, torch.tensor(targets, device=device)[:, None])
         (gradient,) = torch.autograd.grad(chosen.sum(), features)
     weights = net.trunk.as_grid(gradient).mean((2, 3), keepdim=True)

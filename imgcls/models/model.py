@@ -1,60 +1,70 @@
-"""A trained model of either kind: it maps pixels to class probabilities."""
+"""A trained model of any kind: it maps pixels to class probabilities."""
 
-from dataclasses import dataclass
+import functools
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 from imgcls.data.seen import Seen
-from imgcls.evaluation.metrics import softmax
+from imgcls.evaluation.metrics import margins, softmax
 from imgcls.models.card import Card
-from imgcls.models.network import Net
+from imgcls.models.engine import Engine, Outputs, Weights, open_engine
 
 if TYPE_CHECKING:
     from imgcls.models.estimators import FittedEstimator
-
-CPU_BATCH_PIXELS = 8 * 224 * 224  # larger batches fall out of the processor's cache
-GPU_BATCH_PIXELS = 256 * 224 * 224
 
 
 @dataclass
 class Model:
     card: Card
-    net: Net
-    """For an estimator it has no output layer, and only gives the features."""
+    weights: Weights
+    """The network's. For an estimator it has no output layer, and only gives the features."""
     estimator: "FittedEstimator | None" = None
     familiar: np.ndarray | None = None
     """Features of a sample of the training photos."""
     seen: Seen | None = None
 
-    def outputs(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Features and uncalibrated logits."""
-        features, logits = run_net(self.net, pixels)
-        return features, self.estimator.logits(features) if self.estimator else logits
+    @functools.cached_property
+    def exact(self) -> Engine:
+        return open_engine(self.card.architecture, self.weights)
+
+    @functools.cached_property
+    def quickest(self) -> Engine:
+        if self.card.close_call is None or self.exact.on_gpu:
+            return self.exact
+        from imgcls.models.int8 import int8_pays
+
+        return (
+            open_engine(self.card.architecture, self.weights, True) if int8_pays() else self.exact
+        )
+
+    def outputs(self, pixels: np.ndarray, explain: bool = False, exact: bool = False) -> Outputs:
+        """The logits are uncalibrated. A photo that int8 leaves in doubt goes again in fp32."""
+        engine = self.exact if exact else self.quickest
+        found = engine.run(pixels, explain)
+        if self.estimator:
+            found = found._replace(logits=self.estimator.logits(found.features))
+        if engine.is_int8 and (is_close := margins(found.logits) < self.card.close_call).any():
+            found.logits[is_close] = self.outputs(pixels[is_close], exact=True).logits
+        return found
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return softmax(logits / self.card.temperature)
 
     def distance_to_familiar(self, features: np.ndarray) -> np.ndarray:
-        distances = torch.cdist(torch.tensor(features), torch.tensor(self.familiar))
-        return distances.amin(dim=1).numpy()
+        assert self.familiar is not None
+        centre = self.familiar.mean(axis=0)
+        new, known = features - centre, self.familiar - centre
+        # Not through BLAS, whose threads would go on spinning while the network needs the cores.
+        products = np.einsum("nf,kf->nk", new, known)
+        nearest = (np.square(known).sum(axis=1) - 2 * products).min(axis=1)
+        return np.sqrt((nearest + np.square(new).sum(axis=1)).clip(0))
 
     def is_unfamiliar(self, features: np.ndarray) -> np.ndarray:
         if not (limit := self.card.unfamiliar_distance):
             return np.zeros(len(features), bool)
         return self.distance_to_familiar(features) > limit
 
-
-def batch_size_for(side: int, device: torch.device) -> int:
-    pixels = GPU_BATCH_PIXELS if device.type == "cuda" else CPU_BATCH_PIXELS
-    return min(256, max(1, pixels // side**2))
-
-
-def run_net(net: Net, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    device = net.trunk.mean.device
-    batches = torch.tensor(pixels).split(batch_size_for(pixels.shape[1], device))
-    with torch.inference_mode():
-        outputs = [net.eval().features_and_logits(batch.to(device)) for batch in batches]
-    features, logits = (torch.cat(parts).cpu().numpy() for parts in zip(*outputs, strict=True))
-    return features, logits
+    def __reduce__(self) -> tuple:
+        return Model, tuple(getattr(self, field.name) for field in fields(self))  # not its engines

@@ -1,14 +1,16 @@
 """The one torch module: uint8 pixels in, class logits out."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import nn
 
 from imgcls.models.architecture import Architecture
+from imgcls.models.engine import BIAS
 from imgcls.models.layers import Shape, build_layers
+from imgcls.models.patch_head import PatchHead
 from imgcls.models.precision import mixed_precision
 
 VECTOR_LAYERS = ("average", "flatten", "lstm")
@@ -30,7 +32,7 @@ class Trunk(nn.Module):
         if backbone := architecture.backbone:
             from imgcls.models.backbones import create_backbone  # timm is slow to import
 
-            self.body = create_backbone(backbone, side)
+            self.body = create_backbone(backbone, side, architecture.blocks)
             mean, std = self.body.pretrained_cfg["mean"], self.body.pretrained_cfg["std"]
             self.shape = (self.body.num_features * (2 if backbone.pooling == "mean_max" else 1),)
             self.depth = 0
@@ -42,17 +44,8 @@ class Trunk(nn.Module):
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
 
-    @property
-    def tail(self) -> nn.Sequential | None:
-        """A plain vision transformer's last quarter, which can train from cached tokens."""
-        if type(self.body).__name__ != "VisionTransformer":
-            return None
-        return self.body.blocks[-max(1, len(self.body.blocks) // 4) :]
-
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        """Takes (images, height, width, channels), which is channels-last, or the tail's tokens."""
-        if pixels.ndim == 3 and self.tail:
-            return self.body.norm(self.tail(pixels.float())).float()
+        """Takes (images, height, width, channels), which is channels-last."""
         images = pixels.permute(0, 3, 1, 2).float()
         if self.architecture.standardise:
             centred = images - images.mean((1, 2, 3), keepdim=True)
@@ -63,12 +56,16 @@ class Trunk(nn.Module):
         body = self.body.forward_features if self.architecture.backbone else self.body
         return body(images).float()
 
+    def patches(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Without the class tokens, which come first."""
+        side = int((tokens.shape[1] - getattr(self.body, "num_prefix_tokens", 0)) ** 0.5)
+        return tokens[:, -side * side :]
+
     def as_grid(self, features: torch.Tensor) -> torch.Tensor:
         """Whatever the body gives, as (images, channels, height, width)."""
         if features.ndim == 3:
-            side = int(features.shape[1] ** 0.5)  # a few class tokens come before the patches
-            patches = features[:, -side * side :]
-            return patches.transpose(1, 2).unflatten(2, (side, side))
+            patches = self.patches(features).transpose(1, 2)
+            return patches.unflatten(2, (int(patches.shape[2] ** 0.5), -1))
         if self.architecture.backbone and features.shape[1] != self.body.num_features:
             return features.permute(0, 3, 1, 2)
         return features
@@ -81,13 +78,6 @@ class Trunk(nn.Module):
         has_class_token = features.ndim == 3 and getattr(self.body, "global_pool", "") == "token"
         summary = features[:, 0] if has_class_token else grid.mean((2, 3))
         return summary if backbone.pooling == "mean" else torch.cat([summary, grid.amax((2, 3))], 1)
-
-    def load_pretrained(self, location: str) -> None:
-        from imgcls.models.backbones import cached_weights
-
-        self.body.load_state_dict(
-            safetensors.torch.load(cached_weights(self.architecture, location))
-        )
 
 
 class Head(nn.Module):
@@ -113,10 +103,16 @@ class Net(nn.Module):
         self.head = Head(
             self.trunk.shape, architecture.layers[self.trunk.depth :], classes, dropout
         )
+        self.patches = None
+        if architecture.patches:
+            self.patches = PatchHead(architecture.patches, self.trunk.body.num_features, classes)
         self.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self.head(self.trunk.pool(self.feature_map(pixels)))
+        return self.logits(self.feature_map(pixels))
+
+    def logits(self, feature_map: torch.Tensor) -> torch.Tensor:
+        return self._with_patches(self.head(self.trunk.pool(feature_map)), feature_map)
 
     def feature_map(self, pixels: torch.Tensor) -> torch.Tensor:
         with mixed_precision(pixels.device, self.training):
@@ -124,9 +120,28 @@ class Net(nn.Module):
 
     def features_and_logits(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The features are a backbone's embedding, or else the last hidden layer."""
-        pooled = self.trunk.pool(self.feature_map(pixels))
+        pooled = self.trunk.pool(feature_map := self.feature_map(pixels))
         hidden = self.head.hidden(pooled)
-        return pooled if self.trunk.architecture.backbone else hidden, self.head.output(hidden)
+        logits = self._with_patches(self.head.output(hidden), feature_map)
+        return pooled if self.trunk.architecture.backbone else hidden, logits
+
+    def _with_patches(self, logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
+        return logits + self.patches(self.trunk.patches(tokens)) if self.patches else logits
+
+
+def load_net(architecture: Architecture, weights: Mapping[str, np.ndarray]) -> Net:
+    with torch.random.fork_rng(devices=[]):  # the caller's random state is not ours to use
+        net = Net(architecture, len(weights.get(BIAS, ())))
+    net.load_state_dict(as_tensors(weights))
+    return net.eval()
+
+
+def as_tensors(weights: Mapping[str, np.ndarray]) -> dict[str, torch.Tensor]:
+    return {name: torch.tensor(array) for name, array in weights.items()}
+
+
+def weights_of(module: nn.Module) -> dict[str, np.ndarray]:
+    return {name: tensor.numpy() for name, tensor in cpu_state(module).items()}
 
 
 def cpu_state(module: nn.Module) -> dict[str, torch.Tensor]:

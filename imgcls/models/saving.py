@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-import safetensors.torch
-import torch
+import numpy as np
+import safetensors.numpy
 
 from imgcls.data.seen import Seen
 from imgcls.errors import ImgclsError, describe
@@ -18,7 +18,6 @@ from imgcls.models.files import (
     write_model_files,
 )
 from imgcls.models.model import Model
-from imgcls.models.network import Net, cpu_state
 
 if TYPE_CHECKING:
     from imgcls.models.estimators import FittedEstimator
@@ -35,16 +34,16 @@ def save_model(model: Model, folder: str) -> int:
 
         extras |= vars(fitted.projection) | {"support": fitted.support}
         files[ESTIMATOR] = skops.io.dumps(fitted.estimator)
-    arrays = {EXTRA + k: torch.tensor(v).contiguous() for k, v in extras.items() if v is not None}
-    files[WEIGHTS] = safetensors.torch.save(cpu_state(model.net) | arrays)
+    arrays = {**model.weights, **{EXTRA + k: v for k, v in extras.items() if v is not None}}
+    files[WEIGHTS] = safetensors.numpy.save(
+        {k: np.asarray(v, order="C") for k, v in arrays.items()}
+    )
     if model.seen:
         files[SEEN] = model.seen.to_bytes()
-    trunk = model.net.trunk
-    normalisation = {
-        "mean": trunk.mean.flatten().tolist(),
-        "std": trunk.std.flatten().tolist(),
-        "standardise": trunk.architecture.standardise,
+    normalisation: dict[str, object] = {
+        name: model.weights[f"trunk.{name}"].ravel().tolist() for name in ("mean", "std")
     }
+    normalisation["standardise"] = model.card.architecture.standardise
     write_model_files(folder, model.card.to_json(normalisation), files)
     return sum(map(len, files.values()))
 
@@ -53,20 +52,22 @@ def load_model(location: str) -> Model:
     folder = find_model(location)
     read_card(folder)  # a newer format may name other files, so that is said first
     fields, files = read_model_files(folder)
-    card, state = Card.from_json(fields, folder), safetensors.torch.load(files[WEIGHTS])
-    names = [name for name in state if name.startswith(EXTRA)]
-    extras = {name.removeprefix(EXTRA): state.pop(name).numpy() for name in names}
+    card, weights = Card.from_json(fields, folder), safetensors.numpy.load(files[WEIGHTS])
+    names = [name for name in weights if name.startswith(EXTRA)]
+    extras = {name.removeprefix(EXTRA): weights.pop(name) for name in names}
     try:
-        with torch.random.fork_rng(devices=[]):  # the caller's random state is not ours to use
-            net = Net(card.architecture, 0 if card.estimator else len(card.classes))
-        net.load_state_dict(state)
         estimator = _load_estimator(files[ESTIMATOR], card, extras) if card.estimator else None
         seen = Seen.from_bytes(files[SEEN]) if SEEN in files else None
+        model = Model(card, weights, estimator, extras.get("familiar"), seen)
+        blank = np.zeros((1, *card.architecture.preprocessing.shape), np.uint8)
+        outputs = model.quickest.run(blank).logits.shape[1]
     except ImgclsError:
         raise
     except Exception as error:
         raise damaged(folder, describe(error)) from None
-    return Model(card, net.eval(), estimator, extras.get("familiar"), seen)
+    if not estimator and outputs != len(card.classes):
+        raise damaged(folder, f"it has {outputs} outputs and {len(card.classes)} classes")
+    return model
 
 
 def _load_estimator(content: bytes, card: Card, extras: dict) -> "FittedEstimator":

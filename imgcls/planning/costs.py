@@ -12,12 +12,13 @@ DECODE, PACE, ARITHMETIC = "decode", "pace", "arithmetic"
 CROWDING = "crowding"  # seconds on the clock for each of a core's, with Ray's own work
 
 # Seconds at a pace of one.
-MEASURE, PASS_START, TUNE_START, TRAIN_START = 3.0, 1.0, 6.0, 9.0
+MEASURE, PASS_START, RAY_START, TUNE_START, TRAIN_START = 3.0, 1.0, 10.0, 6.0, 9.0
 WORKER_START = 5.0  # Tune and Train use up the processes that had imported torch
-SAVE, REPORT, REPORT_EACH = 1.0, 3.0, 0.4
+SAVE, REPORT, REPORT_EACH, RAY_STOP = 1.0, 1.0, 0.3, 2.0
 
 LEAST_FITTING = 1.0  # after features that came late: a small set's folds all start within it
 SAVE_PHOTOS = 20  # building, saving and explaining a backbone take as long as embedding these
+NOISE_PHOTOS, CLOSE_CALLS = 24, 0.03  # to measure int8's error on; the usual share that it redoes
 
 MARGIN = 1.35  # on work that cannot be cut short
 THREAD_EXPONENT, WORKER_GAIN = 0.65, 0.7
@@ -36,6 +37,7 @@ class Machine:
     nodes: Sequence[Node]
     speeds: Mapping[str, float]
     """For each task, the seconds that a unit takes on one core or one GPU."""
+    has_ray: bool = True
 
     @property
     def cores(self) -> int:
@@ -53,6 +55,10 @@ class Machine:
     def pace(self) -> float:
         return self.speeds.get(PACE, 1)
 
+    @property
+    def ray_start(self) -> float:
+        return 0 if self.has_ray else self.pace * RAY_START
+
     def seconds(self, loads: Iterable[Load], power: float | None = None) -> float:
         """On all cores or GPUs, or on `power` times one."""
         return self.speeds.get(CROWDING, 1.1) * sum(
@@ -67,7 +73,7 @@ class Machine:
         return photos, max(1, int(TASK_SECONDS / (photos * each)))
 
     def ending(self, candidates: int) -> float:
-        return self.pace * (REPORT + REPORT_EACH * candidates)
+        return self.pace * (REPORT + REPORT_EACH * candidates + RAY_STOP * self.has_ray)
 
 
 @dataclass(frozen=True)
@@ -90,12 +96,14 @@ class Price:
         power: float = min(machine.cores, FITS_AT_ONCE)
         start += machine.seconds(offer.prepare, power)
         if offer.trials:
-            start += pace * TRAIN_START
+            start += machine.ray_start + pace * TRAIN_START
             power = power_of(placement) if offer.batch_size else 1
-        finish = pace * (SAVE + WORKER_START * bool(offer.score)) + machine.seconds(offer.score)
+        finish = pace * (SAVE + WORKER_START * bool(offer.trials and offer.score))
+        finish += machine.seconds(offer.score) + machine.seconds(offer.leaves, power)
+        finish += pace * SAVE * bool(offer.leaves)
         finish += SAVE_PHOTOS * machine.seconds(x for x in offer.encode if x.task != DECODE)
         learn, validate = (machine.seconds(x, power) for x in ([offer.learn], offer.validate))
-        refit = 0 if offer.trials else learn * power  # on one core
+        refit = learn * power if offer.refits and not offer.trials else 0
         return cls(offer, start, encode, learn, validate, MARGIN * finish, MARGIN * refit)
 
     def fewest_rounds(self, photos: int) -> float:
@@ -131,7 +139,7 @@ class Price:
 
     @property
     def cache_saves(self) -> float:
-        return self.encode * self.offer.cached
+        return self.encode * (self.offer.cached + self.offer.cached_held_out)
 
 
 def power_of(placement: Placement) -> float:
@@ -155,24 +163,14 @@ def pca_load(photos: int, width: int | None) -> Load:
     )
 
 
-def at_depth(
-    offer: Offer, measured: float, depth: float, from_tokens: bool, machine: Machine
-) -> Offer:
-    """A backward pass costs two forward ones, in the blocks that train. Tokens skip the others."""
-    forward = depth if from_tokens else 1
-    # The driver scores from tokens, with no other node's help.
-    alone = machine.cores / max(node.cpus for node in machine.nodes) if from_tokens else 1
+def at_depth(offer: Offer, measured: float, depth: float) -> Offer:
+    """A backward pass costs two forward ones, in the blocks that train."""
+    task, units = offer.learn
+    return replace(offer, learn=Load(task, units * (1 + 2 * depth) / (1 + 2 * measured)))
 
-    def scaled(loads: Iterable[Load], factor: float) -> tuple[Load, ...]:
-        return tuple(Load(task, units * factor) for task, units in loads)
 
-    return replace(
-        offer,
-        encode=() if from_tokens else offer.encode,
-        learn=scaled([offer.learn], (forward + 2 * depth) / (1 + 2 * measured))[0],
-        validate=scaled(offer.validate, forward),
-        score=scaled(offer.score, forward * alone),
-    )
+def photos_to_settle(tested: int) -> float:
+    return min(NOISE_PHOTOS, tested) + CLOSE_CALLS * tested
 
 
 def outlasts_tune(fit_seconds: float, machine: Machine) -> bool:

@@ -46,6 +46,7 @@ class Offer:
     """For each photo whose features are not cached."""
     cached: int = 0
     uncached_held_out: int = 0
+    cached_held_out: int = 0
     prepare: tuple[Load, ...] = ()
     learn: Load
     """For each photo in each round."""
@@ -53,6 +54,12 @@ class Offer:
     """After each round."""
     score: tuple[Load, ...] = ()
     """For the test photos, if that takes more than their features."""
+    predict: tuple[Load, ...] = ()
+    """What its saved model takes for each file."""
+    refits: bool = True
+    """Fitting its model on all photos takes one more round, on one core."""
+    leaves: tuple[Load, ...] = ()
+    """Time for a candidate that builds on its features."""
 
     def as_refit(self, photos: int, rounds: float) -> "Offer":
         """One whole trial, from inputs that are ready."""
@@ -63,7 +70,7 @@ class Offer:
     @property
     def tasks(self) -> set[str]:
         loads = (*self.encode, *self.prepare, self.learn, *self.validate, *self.score)
-        return {load.task for load in loads}
+        return {load.task for load in (*loads, *self.predict, *self.leaves)}
 
 
 @dataclass(frozen=True)
@@ -81,6 +88,8 @@ class Step:
     search_by: float
     validation: float = 0
     placement: Placement = Placement()
+    on_ray: bool = True
+    """Otherwise time is too short to start Ray, if it is not running."""
     on_tune: bool = True
     """Otherwise its fits are too few, or time too short, to wait for Tune's processes."""
     cache_saves: float = 0

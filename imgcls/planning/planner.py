@@ -1,6 +1,7 @@
 """The planner: from the time left, the speeds, the offers and the lead so far, to the next step."""
 
 import bisect
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,11 +11,14 @@ from imgcls.planning.costs import Machine, Price
 from imgcls.planning.offers import Measure, Offer, Step, Stop
 from imgcls.planning.placement import Placement, final_placement, search_placement
 
-FIRST_SHARE, FIRST_SECONDS = 0.3, (45, 60)
+FIRST_SECONDS = 3  # for the early model, beyond the least that it could take
+EARLY_FROM = 60  # seconds of budget; with fewer, the next model comes soon enough
 SPARE_FOR_TRIALS = 0.25  # the rest is for the optional candidates, which gain more from it
-TUNE_SHARE = 0.05
+START_SHARE = 0.05  # of the time left, for starting Ray or Tune
 HORIZON = 3600  # for an optional candidate, when there is no budget
 ENOUGH_PHOTOS = 5000  # beyond these, larger features gain more than further photos do
+ENOUGH_SHARE = 0.6  # and so they do beyond this share of those
+SPEED_HEADROOM = 1.1
 STRETCH = 1.35  # a share may be overrun by this much rather than leave photos out
 WITHIN_REACH = 0.02
 PERFECT, PERFECT_PHOTOS = 0.995, 200
@@ -31,6 +35,7 @@ class Lead:
 class Situation:
     now: float
     deadline: float
+    budget: float
     machine: Machine
     offers: Sequence[Offer]
     """Those of each candidate come best first."""
@@ -38,6 +43,7 @@ class Situation:
     models: int = 0
     cache_saved: float = 0
     workers: int | None = None
+    min_speed: float | None = None
 
     @property
     def left(self) -> float:
@@ -49,6 +55,10 @@ class Situation:
         if spread and offer.batch_size and not self.workers:
             return max(apart, final_placement(nodes, offer.batch_size), key=costs.power_of)
         return apart
+
+    def speed(self, offer: Offer) -> float:
+        """The photos a second that its saved model can be trusted to predict."""
+        return 1 / max(SPEED_HEADROOM * self.machine.seconds(offer.predict), 1e-9)
 
     def price(self, offer: Offer, spread: bool = True) -> Price:
         return Price.of(offer, self.machine, self.placement(offer, spread))
@@ -62,10 +72,13 @@ def plan(situation: Situation) -> Measure | Step | Stop:
             notes[offer.candidate] = reason
         elif offer.standing != "refit" or _deserves_refit(situation, offer):
             wanted.setdefault(offer.candidate, []).append(offer)
+    is_hurried = bool(situation.lead) or situation.budget < EARLY_FROM
+    early, late = ([], ["first"]) if is_hurried else (["first"], [])
     first, core, optional = (
         [offers for offers in wanted.values() if offers[0].standing in standings]
-        for standings in (["first"], ["asked", "general"], ["optional", "again", "refit"])
+        for standings in (early, ["asked", "general"], ["optional", "again", "refit", *late])
     )
+    refused: list[Sequence[Offer]] = []
     for tier in filter(None, (first, core, optional)):
         tasks = {task for offers in tier for offer in offers for task in offer.tasks}
         if unknown := frozenset(tasks | {costs.PACE}) - situation.machine.speeds.keys():
@@ -73,18 +86,43 @@ def plan(situation: Situation) -> Measure | Step | Stop:
                 return Measure(unknown)
             notes |= {offers[0].candidate: "the budget had no time left for it" for offers in tier}
             continue
+        if not (quick := _quick_enough(situation, tier, notes)):
+            continue
         if tier is first:
-            step = _early_model(situation, first[0])
+            step = _early_model(situation, quick[0])
         elif tier is core:
-            step = _next_core(situation, core, bool(optional))
+            step = _next_core(situation, quick, bool(optional))
         else:
-            step = _next_optional(situation, optional)
+            step = _next_optional(situation, quick)
         if step:
             return step
-        notes |= {offers[0].candidate: _what_it_needs(situation, offers) for offers in tier}
+        notes |= {offers[0].candidate: _what_it_needs(situation, offers) for offers in quick}
+        refused += quick
+    if refused and not situation.lead:  # however short the budget, a run ends with a model
+        offers = min(refused, key=lambda offers: _least(situation, offers))
+        if step := _step(situation, offers, situation.left, situation.left, forced=True):
+            return step
     alike = {note: [name for name in notes if notes[name] == note] for note in notes.values()}
     reason = "; ".join(f"{', '.join(names)}: {note}" for note, names in alike.items())
     return Stop(reason or "every candidate has been tried", notes)
+
+
+def _quick_enough(
+    situation: Situation, tier: Sequence[Sequence[Offer]], notes: dict[str, str]
+) -> list[Sequence[Offer]]:
+    """The offers whose models would meet --min-speed. A candidate with none gets a note."""
+    kept: list[Sequence[Offer]] = []
+    for offers in tier:
+        if quick := [o for o in offers if situation.speed(o) >= (situation.min_speed or 0)]:
+            kept.append(quick)
+        else:
+            speed = max(map(situation.speed, offers))
+            notes[offers[0].candidate] = f"too slow for --min-speed, at about {speed:,.0f} a second"
+    return kept
+
+
+def _least(situation: Situation, offers: Sequence[Offer]) -> float:
+    return min(situation.price(offer).least for offer in offers)
 
 
 def _why_pointless(situation: Situation, offer: Offer) -> str | None:
@@ -104,28 +142,23 @@ def _deserves_refit(situation: Situation, offer: Offer) -> bool:
 
 
 def _early_model(situation: Situation, offers: Sequence[Offer]) -> Step | None:
-    """On a huge set it takes a sample, and offers again later."""
-    left, (least, most) = situation.left, FIRST_SECONDS
-    testing = situation.price(offers[0]).start
-    seconds = min(max(left * FIRST_SHARE, least), most + testing, left)
-    return _step(situation, offers, left if left == math.inf else seconds, left, forced=True)
+    """From a sample, or smaller photos, if all would take long. It offers again later."""
+    seconds = min(_least(situation, offers) + FIRST_SECONDS, situation.left)
+    return _step(situation, offers, seconds, seconds, forced=True)
 
 
 def _next_core(
     situation: Situation, core: Sequence[Sequence[Offer]], more_follow: bool
 ) -> Step | None:
     """Admit the cheapest while their least fits, then fill each evenly up to its full run."""
-
-    def least(offers: Sequence[Offer]) -> float:
-        return min(situation.price(offer).least for offer in offers)
-
+    least = functools.partial(_least, situation)
     core, left = sorted(core, key=lambda offers: (offers[0].follows, least(offers))), situation.left
     admitted: list[Sequence[Offer]] = []
     for offers in core:
         room = left - sum(map(least, admitted))
         admitted += [offers] if _step(situation, offers, room, room) else []
-    if not admitted:  # however short the budget, a run ends with a model
-        return None if situation.lead else _step(situation, core[0], left, left, forced=True)
+    if not admitted:
+        return None
     latest = left - sum(map(least, admitted[1:]))
     usual = (next(offer for offer in offers if not offer.lavish) for offers in admitted)
     shares = _filled([*map(least, admitted)], [situation.price(o, False).full for o in usual], left)
@@ -176,7 +209,8 @@ def _step(
         room = (seconds - price.caution - held_back * _is_new(offer)) / (2 if offer.lavish else 1)
         photos = bisect.bisect_right(range(1, offer.photos + 1), room, key=price.total)
         if photos >= offer.least_photos and costs.MARGIN * price.start + price.finish <= latest:
-            sized.append((min(photos / min(offer.photos, ENOUGH_PHOTOS), 1), price, photos))
+            enough = min(offer.photos, ENOUGH_PHOTOS) * (1 if offer.trials else ENOUGH_SHARE)
+            sized.append((min(photos / enough, 1), price, photos))
     if not (sized or forced):
         return None
     cheapest = min(prices, key=lambda price: price.least)
@@ -191,11 +225,19 @@ def _step(
 
 
 def _fitting(situation: Situation, price: Price, photos: int, seconds: float) -> Step:
-    start, rounds = situation.machine.pace * costs.TUNE_START, price.fewest_rounds(photos)
-    is_in_a_hurry = price.offer.standing == "first" and situation.left < HORIZON / 6
-    on_tune = start <= TUNE_SHARE * situation.left and not is_in_a_hurry
-    on_tune &= situation.left - price.total(photos) > 2 * start
-    seconds = min(seconds + start, situation.left - start / 2) if on_tune else seconds
+    machine, left, rounds = situation.machine, situation.left, price.fewest_rounds(photos)
+
+    def affords(start: float) -> bool:
+        return start <= START_SHARE * left and left - price.total(photos) > 2 * start
+
+    tune_start, is_early = (
+        machine.pace * costs.TUNE_START,
+        not situation.lead and price.offer.standing == "first",
+    )
+    on_ray = affords(machine.ray_start) and not is_early
+    on_tune = on_ray and affords(machine.ray_start + tune_start)
+    start = machine.ray_start * on_ray + tune_start * on_tune
+    seconds = min(seconds + start, left - start / 2)
     search_by = situation.now + seconds - price.finishing(photos)
     fitting = (
         costs.MARGIN * price.learning(photos, rounds) + situation.machine.pace * costs.PASS_START
@@ -204,8 +246,9 @@ def _fitting(situation: Situation, price: Price, photos: int, seconds: float) ->
         offer=price.offer,
         photos=photos,
         rounds=price.offer.rounds,
-        encode_by=search_by - fitting - start * on_tune,
+        encode_by=search_by - fitting - tune_start * on_tune,
         search_by=search_by,
+        on_ray=on_ray,
         on_tune=on_tune,
         cache_saves=price.cache_saves,
     )

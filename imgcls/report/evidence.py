@@ -27,21 +27,23 @@ SUSPECTS_FILE = "suspect_labels.csv"
 
 
 def save_heat_maps(run: Run, split: Split, model: "Model", test: np.ndarray) -> None:
-    from imgcls.models.gradcam import heat_maps, keeping_feature_maps
-
-    architecture, pictures = model.card.architecture, []
+    architecture, rows = model.card.architecture, split.rows("test")
     if model.estimator or not architecture.has_feature_map:
         return
-    rows = split.rows("test")
-    for row, image in _open(split, _across_classes(split, rows, HEAT_MAPS), architecture.size):
-        probabilities = test[np.searchsorted(rows, row)]
-        with keeping_feature_maps(model.net) as maps:
-            model.outputs(architecture.preprocessing.resize(image)[None])
-        heat = heat_maps(model.net, maps, probabilities[None].argmax(axis=1))[0]
-        shown = overlay(thumbnail(image, SIDE), heat)
-        pictures.append(
-            _verdict(split, row, probabilities) | {"image": data_address(encode(shown))}
+    images = dict(_open(split, _across_classes(split, rows, HEAT_MAPS), architecture.size))
+    if not images:
+        return
+    pixels = np.stack([architecture.preprocessing.resize(image) for image in images.values()])
+    probabilities = test[np.searchsorted(rows, list(images))]
+    heat_maps = model.outputs(pixels, explain=True, exact=True).heat
+    assert heat_maps
+    pictures = [
+        _verdict(split, row, given)
+        | {"image": data_address(encode(overlay(thumbnail(images[row], SIDE), heat)))}
+        for row, given, heat in zip(
+            images, probabilities, heat_maps(probabilities.argmax(axis=1)), strict=True
         )
+    ]
     storage.write_json(run.state(f"heat/{model.card.name}.json"), pictures)
 
 

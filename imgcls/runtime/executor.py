@@ -1,4 +1,4 @@
-"""The executor that users get: maps run on Ray Data, sweeps on Tune, and networks on Train."""
+"""The executor on Ray: maps run on Ray Data, sweeps on Tune, and networks on Train."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +11,7 @@ from imgcls.executor import Order, Result
 from imgcls.planning.placement import Node, Placement
 from imgcls.runtime import cluster, pipelines
 from imgcls.runtime.mailbox import PROGRESS, Assignment, Channel, open_mailbox
-from imgcls.training.fits import Fit, Matrix, Scored
+from imgcls.training.fits import Fittable, Scored
 from imgcls.training.proposals import Proposals
 from imgcls.training.task import Encoded, Inputs, Task
 from imgcls.trials import Trial
@@ -21,6 +21,11 @@ RESIDENT_BYTES = 2 * 2**30
 
 
 class RayExecutor:
+    is_started = True
+
+    def start(self) -> None:
+        pass
+
     def nodes(self) -> list[Node]:
         return cluster.nodes()
 
@@ -39,10 +44,10 @@ class RayExecutor:
             function, orders, name, on_gpus * cluster.gpus(), per_task, limit
         )
 
-    def sweep(self, name: str, fits: Sequence[Fit], matrix: Matrix) -> list[Scored]:
+    def sweep(self, name: str, fits: Sequence[Fittable], shared: Any) -> list[Scored]:
         from imgcls.runtime.sweep import run_sweep  # Tune takes a second to import
 
-        return run_sweep(name, fits, matrix)
+        return run_sweep(name, fits, shared)
 
     def train(
         self,

@@ -1,4 +1,4 @@
-"""Estimator fits as light Tune trials: one core each, on reused actors."""
+"""Fits of estimators and patch heads as light Tune trials: one core each, on reused actors."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,22 +9,22 @@ from ray import tune
 from imgcls.errors import describe
 from imgcls.runtime import cluster
 from imgcls.runtime.tuning import run_tuner
-from imgcls.training.fits import Fit, Matrix, Scored
+from imgcls.training.fits import Fittable, Scored
 
 
-class EstimatorTrial(tune.Trainable):
-    def setup(self, config: dict, fits: dict[str, Fit], matrix: list) -> None:  # type: ignore[override]
-        self.fits, self.matrix = fits, matrix[0]
+class FitTrial(tune.Trainable):
+    def setup(self, config: dict, fits: dict[str, Fittable], shared: list) -> None:  # type: ignore[override]
+        self.fits, self.shared = fits, shared[0]
 
     def reset_config(self, new_config: dict) -> bool:
         return True
 
     def step(self) -> dict[str, Any]:
-        return {"scored": self.fits[self.config["name"]].run(ray.get(self.matrix)), "done": True}
+        return {"scored": self.fits[self.config["name"]].run(ray.get(self.shared)), "done": True}
 
 
-def run_sweep(name: str, fits: Sequence[Fit], matrix: Matrix) -> list[Scored]:
-    named = {f"{name}-fold{fit.fold}-pca{fit.components or 0}": fit for fit in fits}
+def run_sweep(name: str, fits: Sequence[Fittable], shared: Any) -> list[Scored]:
+    named = {f"{name}-{fit.name}": fit for fit in fits}
     results = {trial: Scored(fit) for trial, fit in named.items()}
 
     def on_end(result: dict) -> None:
@@ -33,7 +33,7 @@ def run_sweep(name: str, fits: Sequence[Fit], matrix: Matrix) -> list[Scored]:
             named[trial], error=describe(result["crash"])
         )
 
-    trainable = tune.with_parameters(EstimatorTrial, fits=named, matrix=[ray.put(matrix)])
+    trainable = tune.with_parameters(FitTrial, fits=named, shared=[ray.put(shared)])
     run_tuner(
         name,
         tune.with_resources(trainable, {"CPU": 1}),

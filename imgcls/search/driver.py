@@ -5,6 +5,7 @@ import math
 import os
 import shlex
 import signal
+import sys
 import tempfile
 import threading
 import time
@@ -23,7 +24,7 @@ from imgcls.data.split import Split
 from imgcls.data.splitting import make_split
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.calibration import allowed_misses
-from imgcls.hardware import cores
+from imgcls.hardware import cores, may_have_gpu
 from imgcls.options import Options, listed
 from imgcls.planning import costs
 from imgcls.report.text import describe_audit, show_leaderboard
@@ -64,7 +65,8 @@ def run_study(
             board.publish()
             terminal.say(_outlook(run, options))
             with _logging_to(run), contextlib.ExitStack() as stack:
-                executor = executor or stack.enter_context(_ray(options, board, cache, terminal))
+                stack.enter_context(_stop_on_sigterm())
+                executor = executor or _on_demand(stack, options, board, cache, terminal)
                 board.ended = _search(study, options, board, cache, terminal, executor)
         except BaseException as error:
             if isinstance(error, ImgclsError) and not options.resume and not board.entries:
@@ -110,6 +112,25 @@ def _outlook(run: Run, options: Options) -> str:
     return f"Searching {limit} (--budget), into {run.path}. Ctrl-C keeps the best model so far."
 
 
+def _on_demand(
+    stack: contextlib.ExitStack,
+    options: Options,
+    board: Leaderboard,
+    cache: str,
+    terminal: Terminal,
+) -> "Executor":
+    """Only on one machine's own cores does the work begin without Ray."""
+    from imgcls.runtime.on_demand import OnDemand
+
+    executor = OnDemand(lambda: stack.enter_context(_ray(options, board, cache, terminal)))
+    is_in_a_session = (ray := sys.modules.get("ray")) and ray.is_initialized()
+    address = options.address or os.environ.get("RAY_ADDRESS")
+    if address or is_in_a_session or options.workers or may_have_gpu():
+        executor.start()
+    terminal.doing("Loading torch")
+    return executor
+
+
 @contextlib.contextmanager
 def _ray(
     options: Options, board: Leaderboard, cache: str, terminal: Terminal
@@ -128,8 +149,7 @@ def _ray(
                 {"the results (--results)": board.run.path, "the cache (IMGCLS_CACHE)": cache},
                 {"the photos (--data)": board.split.photos[0].path},
             )
-            terminal.doing("Loading torch")
-            cluster.import_in_workers("timm", "ray.data")  # while this process does the same
+            cluster.import_in_workers("timm", "ray.data")
             from imgcls.runtime.executor import RayExecutor
 
             yield RayExecutor()

@@ -12,12 +12,13 @@ from imgcls.data.seen import Seen
 from imgcls.data.split import TWIN
 from imgcls.evaluation.calibration import fit_temperature, recall_on_test, recall_threshold
 from imgcls.evaluation.intervals import scores_with_intervals
-from imgcls.evaluation.metrics import scores, softmax
+from imgcls.evaluation.metrics import margins, scores, softmax
 from imgcls.evaluation.predictions import write_predictions
 from imgcls.models.card import Card
 from imgcls.models.model import Model
 from imgcls.models.saving import save_model
 from imgcls.report.evidence import save_heat_maps
+from imgcls.search.close_calls import settle
 
 FAMILIAR_PHOTOS = 512
 FAMILIAR_BYTES = 2**21
@@ -29,7 +30,8 @@ def finish(bench: Bench, name: str, finding: Finding, trained: Trained) -> dict[
     split, judging = bench.split, bench.split.judging(finding.rows)
     labels, test_rows = split.labels[finding.rows[judging]], split.rows("test")
     model = _model(bench, name, trained, fit_temperature(finding.logits[judging], labels))
-    held, scored = model.probabilities(finding.logits), model.probabilities(trained.test_logits)
+    held = model.probabilities(finding.logits)
+    scored = model.probabilities(settle(bench, model, trained, finding.logits))
     test = scored[is_test := np.isin(split.scored, test_rows)]
     test_labels, test_units = split.labels[test_rows], split.units[test_rows]
     results = {
@@ -51,16 +53,14 @@ def finish(bench: Bench, name: str, finding: Finding, trained: Trained) -> dict[
     if not is_test.all():
         everything = split.labels[split.scored], scored, split.units[split.scored]
         checks["test_with_twins"] = scores_with_intervals(*everything)
-    if frozen := finding.frozen:
-        if found := frozen.at_random(split, bench.options.seed):
-            checks["random_folds"] = _flattery(split.labels, finding, *found)
-        if split.has_thin_test and (nested := frozen.nested(split, bench.options.seed)):
-            rows, logits, merits = nested
-            arrays |= {"nested": model.probabilities(logits), "nested_rows": rows}
-            arrays |= {"nested_merits": merits}
+    if found := finding.at_random():
+        checks["random_folds"] = _flattery(split.labels, finding, *found)
+    if split.has_thin_test and (nested := finding.nested()):
+        arrays |= nested.predictions()
     write_predictions(bench.run, name, arrays)
     save_heat_maps(bench.run, split, model, test)
-    seconds = bench.machine.seconds([bench.running(model.card.architecture)])
+    redone = float(np.mean(margins(finding.logits) < (model.card.close_call or 0)))
+    seconds = bench.machine.seconds(bench.predicting(trained.architecture, trained.is_int8, redone))
     return {
         "name": name,
         "status": "shortened" if finding.shortened else "complete",
@@ -73,6 +73,7 @@ def finish(bench: Bench, name: str, finding: Finding, trained: Trained) -> dict[
         "held_out": len(labels),
         "trial": finding.trial.id,
         "trials": sum(trial.role != "final" for trial in bench.trials(name).read_all()),
+        "precision": "int8" if trained.is_int8 else "fp32",
         "size_mb": round(size / 1e6, 1),
         "images_per_second": round(1 / (seconds + trained.seconds_after_net), 1),
     }
@@ -96,7 +97,7 @@ def _model(bench: Bench, name: str, trained: Trained, temperature: float) -> Mod
     card = Card(
         name=name,
         classes=split.classes,
-        architecture=trained.net.trunk.architecture,
+        architecture=trained.architecture,
         estimator=trained.estimator_params,
         photo_size=[
             statistics.median_low(photo.width for photo in photos),
@@ -110,7 +111,7 @@ def _model(bench: Bench, name: str, trained: Trained, temperature: float) -> Mod
     familiar = trained.train_features[: max(1, sample)].astype(np.float32)
     twins = [photo for photo in split.photos if split.aside.get(photo.path) == TWIN]
     seen = Seen.of(photos, bench.options.groups, twins)
-    model = Model(card, trained.net, trained.estimator, familiar, seen)
+    model = Model(card, trained.weights, trained.estimator, familiar, seen)
     distances = model.distance_to_familiar(trained.val_features.astype(np.float32))
     model.card = replace(
         card, unfamiliar_distance=float(np.quantile(distances, UNFAMILIAR_QUANTILE))

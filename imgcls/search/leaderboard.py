@@ -43,6 +43,7 @@ class Leaderboard:
         self.ended: str | None = None
         self._published_best: str | None = None
         self._order: list[str] = []
+        self._min_speed = run.origin["options"].get("min_speed") or 0
         self._held: dict[str, HeldOut] = {}
         self._draws: dict[str, np.ndarray] = {}
         self._trials: dict[str, list[Trial]] = {}
@@ -143,7 +144,7 @@ class Leaderboard:
                 rows, speed = found["held_rows"], entry["images_per_second"]
                 is_folded = np.isin(rows, self.split.rows("train")).any()
                 self._held[name] = HeldOut(name, rows, found["held"], bool(is_folded), speed)
-        self._order = ranking(list(self._held.values()), self.split)
+        self._order = ranking(list(self._held.values()), self.split, self._min_speed)
         for name in self._order:
             pair = self._held[name], self._held[self._order[0]]
             rows = shared_rows(*pair, self.split)

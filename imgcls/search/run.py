@@ -44,6 +44,8 @@ class Search:
                 if isinstance(step, Measure):
                     self._measure(step, situation.offers)
                 else:
+                    if step.on_ray:
+                        self.bench.executor.start()
                     with self._failing(step.offer.candidate):
                         self._take(step)
             except LostPhotosError as error:
@@ -67,12 +69,14 @@ class Search:
         return Situation(
             now=time.time(),
             deadline=self.deadline,
+            budget=bench.options.budget_seconds(),
             machine=bench.machine,
             offers=offers,
             lead=next(leads, None),
             models=len(ranked),
             cache_saved=self.cache_saved,
             workers=bench.options.workers,
+            min_speed=bench.options.min_speed,
         )
 
     def _result(self, entry: dict[str, Any], ranked: Sequence[dict[str, Any]]) -> Result:
@@ -145,6 +149,7 @@ class Search:
             bench.terminal.say(line)
         self.board.leave_out(rows)
         bench.split, self.awaiting_refit = self.board.split, {}  # their rows have other numbers now
+        bench.findings.clear()
         record_loss(bench.run, bench.split, lost)
 
 

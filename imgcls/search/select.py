@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from imgcls.data.split import Split
+from imgcls.evaluation.choice import WORTH_WAITING
 from imgcls.evaluation.metrics import summarise
 
 BLOCKS = 100  # of whole groups, for the jackknife
 CLEAR_LEAD, STEADY_LEAD = 2, 0.5  # standard errors
 NEGLIGIBLE = 0.002
+SLOWER = 1.25
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,14 @@ class Gap:
     error: float
 
 
-def ranking(candidates: Sequence[HeldOut], split: Split) -> list[str]:
+def ranking(candidates: Sequence[HeldOut], split: Split, min_speed: float = 0) -> list[str]:
+    """Those that are too slow come last."""
+    quick = [candidate for candidate in candidates if candidate.images_per_second >= min_speed]
+    slow = [candidate for candidate in candidates if candidate.images_per_second < min_speed]
+    return _ordered(quick, split) + _ordered(slow, split)
+
+
+def _ordered(candidates: Sequence[HeldOut], split: Split) -> list[str]:
     """The steadiest and fastest holds each place until another beats it."""
     left = sorted(candidates, key=lambda c: (not c.is_cross_validated, -c.images_per_second))
     names = []
@@ -72,9 +81,11 @@ def _beats(challenger: HeldOut, holder: HeldOut, split: Split) -> bool:
     # Few photos give no reliable standard error, so a photo's worth or two is never a lead.
     if abs(answers.lead) > CLEAR_LEAD * max(answers.error, 1 / len(judges), NEGLIGIBLE):
         return answers.lead > 0
+    is_slower = SLOWER * challenger.images_per_second < holder.images_per_second
+    least = WORTH_WAITING if is_slower else NEGLIGIBLE
     if holder.is_cross_validated and not challenger.is_cross_validated:
-        return soft.lead > max(STEADY_LEAD * soft.error, 1 / len(rows), NEGLIGIBLE)
-    return soft.lead > NEGLIGIBLE
+        return soft.lead > max(STEADY_LEAD * soft.error, 1 / len(rows), least)
+    return soft.lead > least
 
 
 def _counts(

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -29,15 +29,23 @@ class Matrix:
 
 @dataclass(frozen=True)
 class Scored:
-    fit: "Fit"
+    fit: Any
     grid: list[tuple[dict[str, Any], np.ndarray]] = field(default_factory=list)
     """Each setting, with its logits for the fold. Empty if the fit was left out or failed."""
     seconds: float = 0
     error: str | None = None
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
 
     def logits(self, setting: int) -> np.ndarray:
         """KNN leaves out each k that a fold has too few photos for."""
         return self.grid[min(setting, len(self.grid) - 1)][1]
+
+
+class Fittable(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def run(self, shared: Any, /) -> Scored: ...
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,10 @@ class Fit:
     start_by: float
     second_fold: int = -1
     """Held out as well."""
+
+    @property
+    def name(self) -> str:
+        return f"fold{self.fold}-pca{self.components or 0}"
 
     def run(self, matrix: Matrix) -> Scored:
         from imgcls.models.estimators import Projection, score_grid
@@ -72,7 +84,7 @@ class Fit:
         return Scored(self, found, time.time() - started)
 
 
-def run_in_threads(fits: Sequence[Fit], matrix: Matrix) -> list[Scored]:
+def run_in_threads(fits: Sequence[Fittable], shared: Any) -> list[Scored]:
     # NumPy's and SciPy's own pools would fight, at five times the cost.
     with threadpool_limits(1), ThreadPoolExecutor(cores()) as pool:
-        return list(pool.map(lambda fit: fit.run(matrix), fits))
+        return list(pool.map(lambda fit: fit.run(shared), fits))

@@ -9,13 +9,17 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from imgcls.data.shards import Shard
+from imgcls.data.tokens import pack
 from imgcls.hardware import keep_freed_memory
-from imgcls.models.architecture import Architecture
+from imgcls.models.architecture import Architecture, Patches
+from imgcls.models.engine import open_engine
+from imgcls.models.transformers import transformer_of
 from imgcls.planning import costs
 from imgcls.training.task import Task
 
 PACE_SECONDS = 0.02  # what `time_pace` takes where the planner's fixed costs hold
-GAUGE_SECONDS, MOST_REPEATS = 0.3, 6
+GAUGE_SECONDS, MOST_REPEATS = 0.15, 6
+TIMED_PATCHES = 256
 
 
 def _quickest(work: Callable[[], object], on_gpu: bool = False) -> float:
@@ -48,15 +52,30 @@ def time_decoding(shard: Shard) -> float:
     return _quickest(replace(shard, places=(None,) * count, to_store=()).read) / count
 
 
-def time_running(architecture: Architecture) -> float:
-    """For each value of the input."""
-    from imgcls.models.folding import for_inference
-    from imgcls.models.model import run_net
-    from imgcls.models.network import Net
+def work_of(architecture: Architecture) -> float:
+    """For one photo, in the units of `time_running`."""
+    shape = transformer_of(architecture)
+    return shape.work if shape else math.prod(architecture.preprocessing.shape)
 
-    device, pixels = _batch(architecture, math.inf)
-    net = for_inference(Net(architecture, 2)).to(device)
-    return _quickest(lambda: run_net(net, pixels.numpy()), device.type == "cuda") / pixels.numel()
+
+def time_running(architecture: Architecture, int8: bool) -> float:
+    from imgcls.models.network import Net, weights_of
+
+    pixels = _batch(architecture, math.inf)[1].numpy()
+    engine = open_engine(architecture, weights_of(Net(architecture, 2)), int8, threads=1)
+    seconds = _quickest(lambda: engine.run(pixels), engine.on_gpu)
+    return seconds / len(pixels) / work_of(architecture)
+
+
+def time_patch_steps(patches: Patches, width: int, classes: int) -> float:
+    """For each token."""
+    from imgcls.training.patch_fits import BATCH, PatchLearner
+
+    keep_freed_memory()
+    records = pack(np.random.default_rng(0).random((BATCH, TIMED_PATCHES, width), np.float32))
+    learner = PatchLearner(patches, records, classes, seed=0, threads=1)
+    labels, weights = np.arange(BATCH) % classes, np.ones((BATCH, patches.members), np.float32)
+    return _quickest(lambda: learner.step(records, labels, weights, 0)) / BATCH / TIMED_PATCHES
 
 
 def time_training(task: Task) -> float:
@@ -84,8 +103,8 @@ def time_training(task: Task) -> float:
 def _batch(architecture: Architecture, most: float) -> tuple:
     import torch
 
-    from imgcls.models.model import batch_size_for
     from imgcls.models.precision import worker_device
+    from imgcls.models.torch_engine import batch_size_for
 
     keep_freed_memory()
     device = worker_device()

@@ -14,8 +14,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from imgcls.evaluation.metrics import balanced_weights
 from imgcls.models import precision
-from imgcls.models.model import batch_size_for
-from imgcls.models.network import Head, Net
+from imgcls.models.network import Head, Net, as_tensors
+from imgcls.models.torch_engine import batch_size_for
 from imgcls.study import Setting
 from imgcls.training.batches import Batches
 from imgcls.training.optimiser import make_optimiser
@@ -62,12 +62,10 @@ class Learner:
         net = Net(architecture, task.classes, setting.dropout)
         if not architecture.backbone:
             return net, []
-        from imgcls.models.backbones import parameter_blocks
+        from imgcls.models.backbones import parameter_blocks, trunk_weights
 
-        if task.pretrained:
-            net.trunk.load_pretrained(task.pretrained)
-        if task.initial_head:
-            net.head.load_state_dict({k: torch.tensor(v) for k, v in task.initial_head.items()})
+        given = trunk_weights(architecture, task.pretrained) if task.pretrained else {}
+        net.load_state_dict(net.state_dict() | as_tensors(given | (task.initial_head or {})))
         blocks = parameter_blocks(net.trunk.body)
         frozen = len(blocks) - math.ceil(setting.depth * len(blocks))
         for block in blocks[:frozen]:

@@ -2,7 +2,6 @@ import json
 from dataclasses import replace
 
 import numpy as np
-import onnxruntime
 import pytest
 from helpers import AWKWARD_CLASSES, NUMBER_FORMATS, learnable_pixels, untrained_model
 
@@ -10,13 +9,18 @@ from imgcls import ImgclsError
 from imgcls.inference import export
 from imgcls.inference.classifier import Classifier
 from imgcls.models import precision
-from imgcls.models.architecture import Architecture, Backbone
+from imgcls.models.architecture import Architecture, Backbone, Patches
 from imgcls.models.catalog import ARCHITECTURES
+from imgcls.models.graph import onnx_runtime
 
+onnxruntime = onnx_runtime()
 CASES = {
     name: replace(ARCHITECTURES[name], size=32) for name in ("lenet", "cnn-lstm", "mobilenetv2")
 }
 CASES["attention"] = Architecture(size=32, backbone=Backbone("test_vit", "mean_max"))
+CASES["patches"] = replace(
+    CASES["attention"], blocks=2, patches=Patches(members=2, width=4, strongest=3)
+)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -24,6 +24,7 @@ from imgcls.inference.batch import predict_to_files
 from imgcls.inference.classifier import Classifier
 from imgcls.inference.tiles import background_class, score_photo, tile_starts
 from imgcls.models.architecture import GLOBAL_AVERAGE, Architecture, conv
+from imgcls.models.engine import BIAS, WEIGHT
 from imgcls.models.saving import save_model
 
 
@@ -112,12 +113,14 @@ def test_background_class(classes, expected):
 def red_detector(**fields):
     architecture = Architecture(size=16, layers=(conv(1, 1), GLOBAL_AVERAGE))
     model = untrained_model(architecture, ["clean", "red"], **fields)
-    with torch.no_grad():
-        model.net.trunk.body[0].weight.copy_(torch.tensor([1.0, -1, 0]).view(1, 3, 1, 1))
-        model.net.trunk.body[0].bias.zero_()
-        model.net.head.output.load_state_dict(
-            {"weight": torch.tensor([[0.0], [400]]), "bias": torch.tensor([0.0, -4])}
-        )
+    chosen = {
+        "trunk.body.0.weight": [1, -1, 0],
+        "trunk.body.0.bias": [0],
+        WEIGHT: [0, 400],
+        BIAS: [0, -4],
+    }
+    for name, values in chosen.items():
+        model.weights[name].flat = values
     return model
 
 

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
-import safetensors.torch
+import safetensors.numpy
 import torch
 from helpers import CPU, learnable_pixels, make_task, setting, untrained_model
 
@@ -14,9 +14,7 @@ from imgcls.features.encoder import Encoder
 from imgcls.models.architecture import FLATTEN, Architecture, Backbone
 from imgcls.models.catalog import ARCHITECTURES
 from imgcls.models.estimators import Projection, fit_estimator, score_grid
-from imgcls.models.folding import for_inference
-from imgcls.models.gradcam import heat_maps, keeping_feature_maps
-from imgcls.models.network import Net, cpu_state
+from imgcls.models.network import Net, weights_of
 from imgcls.models.saving import save_model
 from imgcls.study import Network
 from imgcls.training.loop import train
@@ -35,7 +33,6 @@ PIXELS = Architecture(size=16, layers=(FLATTEN,))
 
 def assert_reloads(model, pixels, folder):
     save_model(model, str(folder))
-    for_inference(model.net)
     found = [list(p.probabilities.values()) for p in imgcls.load(folder).predict(list(pixels))]
     np.testing.assert_allclose(found, model.probabilities(model.outputs(pixels)[1]), atol=1e-6)
     np.testing.assert_allclose(np.sum(found, axis=1), 1)
@@ -47,7 +44,9 @@ def test_network_fits_saves_and_reloads(name, tmp_path):
     architecture, pretrained = replace(NETWORKS[name], size=min(NETWORKS[name].size, 64)), None
     if architecture.backbone:
         pretrained = str(tmp_path / "backbone")
-        write_cached(pretrained, safetensors.torch.save(cpu_state(Net(architecture, 0).trunk.body)))
+        write_cached(
+            pretrained, safetensors.numpy.save(weights_of(Net(replace(architecture, layers=()), 0)))
+        )
     chosen = setting(lr=1e-3, epochs=5, depth=0.25, dropout=0.1)
     network = Network(name=name, architecture=architecture, reference=chosen)
     task, batches = make_task(network, tmp_path, pretrained=pretrained)
@@ -56,13 +55,12 @@ def test_network_fits_saves_and_reloads(name, tmp_path):
     assert min(e["train_loss"] for e in trial.history[1:]) < trial.history[0]["train_loss"]
 
     model = untrained_model(architecture, temperature=1.5)
-    model.net = Encoder(architecture, task.store.weights("t"), 2).load()
+    model.weights = Encoder(architecture, task.store.weights("t"), trial.started).load()
     pixels, labels = learnable_pixels(architecture, 4)
     assert_reloads(model, pixels, tmp_path / "model")
     if architecture.has_feature_map:
-        with keeping_feature_maps(model.net) as maps:
-            model.outputs(pixels)
-        assert heat_maps(model.net, maps, labels).shape == pixels.shape[:3]
+        heat = model.outputs(pixels, explain=True).heat(labels)
+        assert heat.ndim == 3 and len(heat) == 4 and heat.min() >= 0 and heat.max() <= 1
 
 
 @pytest.mark.parametrize("components", [None, 5])
@@ -70,7 +68,7 @@ def test_network_fits_saves_and_reloads(name, tmp_path):
 @pytest.mark.parametrize("family", GRIDS)
 def test_estimator_fits_saves_and_reloads(family, classes, components, tmp_path):
     (pixels, y), (val, val_y) = (learnable_pixels(PIXELS, 30, classes, first) for first in (0, 99))
-    model = replace(untrained_model(PIXELS, "abc"[:classes]), net=Net(PIXELS, 0))
+    model = replace(untrained_model(PIXELS, "abc"[:classes]), weights=weights_of(Net(PIXELS, 0)))
     x, val_x = model.outputs(pixels)[0], model.outputs(val)[0]
     projection = Projection.fit(x, each_feature=False).with_pca(x).sliced(components)
     grid = score_grid(family, GRIDS[family], projection(x), y, projection(val_x), classes, 0)

@@ -4,8 +4,8 @@ from helpers import learnable_pixels
 
 from imgcls.models.architecture import Architecture, Backbone
 from imgcls.models.folding import for_inference
-from imgcls.models.model import run_net
 from imgcls.models.network import Net
+from imgcls.models.torch_engine import run_net
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,9 @@ from pytorch_grad_cam import GradCAM
 from pytorch_grad_cam.utils.model_targets import ClassifierOutputTarget
 
 from imgcls.models.catalog import ARCHITECTURES
-from imgcls.models.gradcam import heat_maps, keeping_feature_maps
-from imgcls.models.model import run_net
+from imgcls.models.gradcam import heat_maps, keeping_outputs
+from imgcls.models.network import load_net
+from imgcls.models.torch_engine import run_net
 
 
 class ChannelsFirst(torch.nn.Module):
@@ -24,7 +25,10 @@ class ChannelsFirst(torch.nn.Module):
 @pytest.mark.parametrize("name", ["bridge-cnn", "cnn-lstm", "lenet", "mobilenetv2"])
 def test_matches_the_grad_cam_package(name):
     architecture = replace(ARCHITECTURES[name], size=96)
-    net, (pixels, labels) = untrained_model(architecture).net, learnable_pixels(architecture, 4)
+    net, (pixels, labels) = (
+        load_net(architecture, untrained_model(architecture).weights),
+        learnable_pixels(architecture, 4),
+    )
     # Untrained statistics would leave next to no signal.
     torch.optim.swa_utils.update_bn([torch.tensor(pixels)], net)
     labels = np.r_[labels, 1 - labels]  # an untrained network may have evidence for one class only
@@ -33,6 +37,6 @@ def test_matches_the_grad_cam_package(name):
         images = torch.tensor(pixels).permute(0, 3, 1, 2).float()
         expected = reference(images, [ClassifierOutputTarget(label) for label in labels])
     assert expected.max() > 0.9
-    with keeping_feature_maps(net) as maps:
+    with keeping_outputs(net.trunk) as maps:
         run_net(net, pixels)
     np.testing.assert_allclose(heat_maps(net, maps, labels), expected, atol=0.02)

@@ -13,7 +13,7 @@ import imgcls
 from imgcls import ImgclsError, storage
 from imgcls.models.architecture import Architecture, Backbone
 from imgcls.models.backbones import fetch_weights
-from imgcls.models.network import Net
+from imgcls.models.network import Net, weights_of
 from imgcls.models.saving import save_model
 
 
@@ -76,7 +76,7 @@ def test_a_model_cannot_name_outside_code(tmp_path):
 
 def test_an_estimator_file_cannot_hold_a_function(tmp_path):
     model = untrained_model()
-    model.net = Net(model.card.architecture, 0)
+    model.weights = weights_of(Net(model.card.architecture, 0))
     save_model(model, str(tmp_path))
     files = edit_card(tmp_path)["files"]
     (tmp_path / "estimator.skops").write_bytes(content := skops.io.dumps(os.getcwd))

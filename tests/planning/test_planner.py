@@ -37,6 +37,7 @@ class World:
     budget: float
     slowness: float = 1
     has_cnn: bool = True
+    min_speed: float | None = None
     cached: dict = field(default_factory=dict)
     results: dict = field(default_factory=dict)
     steps: list = field(default_factory=list)
@@ -65,7 +66,9 @@ class World:
                     encode=(Load(costs.DECODE), Load(name, (size / 224) ** 2)),
                     cached=self.cached.get((name, size), 0),
                     uncached_held_out=tested * ((name, size) not in self.cached),
+                    cached_held_out=tested * ((name, size) in self.cached),
                     learn=costs.fit_load("linear", None, 5, 1),
+                    predict=(Load(name, (size / 224) ** 2),),
                 )
         networks = [("cnn", "asked", 30, 32)] * self.has_cnn
         networks += [("tune", "optional", 6, 16)] * ("small" in self.results)
@@ -84,28 +87,35 @@ class World:
                     learn=Load(name),
                     validate=(Load(name, tested / 4),),
                     score=(Load(name, tested / 3),),
+                    predict=(Load(name, 1 / 3),),
                 )
 
     def run(self):
         gain = 400 if any(node.gpus for node in self.nodes) else 1
         speeds = GENERAL | {task: seconds / gain for task, seconds in CORE.items()}
+        has_ray = gain > 1
         true = Machine(self.nodes, {task: self.slowness * s for task, s in speeds.items()})
-        machine, saved = Machine(self.nodes, {}), 0
+        machine, saved = Machine(self.nodes, {}, has_ray), 0
         while len(self.steps) < 30:
             leads = [Lead(name, found[0], 500) for name, found in self.results.items()]
             step = plan(
                 Situation(
                     now=self.now,
                     deadline=self.budget,
+                    budget=self.budget,
                     machine=machine,
                     offers=list(self.offers(machine)),
                     lead=max(leads, key=lambda lead: lead.macro_f1, default=None),
                     models=len(self.results),
                     cache_saved=saved,
+                    min_speed=self.min_speed,
                 )
             )
             if isinstance(step, Stop):
-                self.stop, self.now = step, self.now + true.ending(len(self.results))
+                self.stop, self.now = (
+                    step,
+                    self.now + replace(true, has_ray=machine.has_ray).ending(len(self.results)),
+                )
                 return self
             if isinstance(step, Measure):
                 machine = replace(
@@ -113,6 +123,11 @@ class World:
                 )
                 self.now += costs.MEASURE * true.pace / 2
             else:
+                if step.on_ray and not machine.has_ray:
+                    machine, self.now = (
+                        replace(machine, has_ray=True),
+                        self.now + costs.RAY_START * true.pace,
+                    )
                 saved += step.cache_saves * (step.offer.candidate not in self.results)
                 self.take(step, Price.of(step.offer, true, step.placement), true.pace)
         raise AssertionError("the planner never stops")
@@ -174,7 +189,8 @@ def test_the_budget_is_kept_unless_even_the_least_model_overruns_it(ended):
 def test_a_model_comes_early_and_from_a_sample_of_a_huge_set(ended):
     for world in ended:
         step, finished, photos = world.steps[0]
-        assert step.offer.candidate == "mobile" and photos <= 100_000
+        assert step.offer.candidate == "mobile" or world.budget < 60, world
+        assert photos <= 100_000 and not step.on_tune
         assert finished < max(150, world.budget / 15), world
 
 
@@ -227,7 +243,8 @@ def test_a_repeat_of_the_command_embeds_nothing_new(budget):
 def test_with_no_budget_everything_runs_in_full():
     world = World(MACHINES["laptop"], 2400, math.inf).run()
     assert world.results.keys() == {"mobile", "small", "base", "cnn", "tune"}
-    assert all(step.photos == step.offer.photos for step, _, _ in world.steps)
+    assert all(step.photos == step.offer.photos for step, _, _ in world.steps[1:])
+    assert world.results["mobile"][1:] == (224, 1920)
     assert world.stop.reason == "every candidate has been tried"
 
 
@@ -236,3 +253,20 @@ def test_a_faultless_lead_ends_the_general_candidates_only():
     world.results["mobile"] = 0.999, 224, 1920
     assert world.run().results.keys() == {"mobile", "cnn"}
     assert "nothing is left to gain" in world.stop.reason
+
+
+@pytest.mark.parametrize(("budget", "starts_ray"), [(30, False), (120, False), (900, True)])
+def test_ray_starts_only_if_the_budget_can_spare_the_time(budget, starts_ray):
+    world = World(MACHINES["laptop"], 2400, budget, has_cnn=False).run()
+    assert any(step.on_ray and step.on_tune for step, _, _ in world.steps) == starts_ray
+    assert any(step.on_ray for step, _, _ in world.steps) == starts_ray
+
+
+@given(worlds, st.sampled_from([5, 20, 200, 1e5]))
+def test_no_time_goes_on_a_model_that_is_too_slow(world, speed):
+    world.min_speed = speed
+    slots = sum(node.gpus * 400 for node in world.nodes) or world.nodes[0].cpus
+    for step, _, _ in world.run().steps:
+        ((task, units),) = step.offer.predict
+        assert slots / (CORE[task] * units) >= speed
+    assert world.steps or "too slow for --min-speed" in world.stop.reason

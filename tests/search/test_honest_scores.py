@@ -118,7 +118,7 @@ def frozen_on(estimator, x, labels, units, seed):
 def test_nested_cross_validation_is_scikit_learns():
     x, labels, units = grouped_points(np.random.default_rng(0), 60, (0.5, 0.3, 0.2), 1)
     split, frozen = frozen_on(KNN, x, labels, units, 0)
-    rows, logits, _ = frozen.nested(split, 0)
+    logits, rows, _ = frozen.nested(split, 0).predictions().values()
     folds, expected = split.even_folds(rows, 5), np.zeros(len(x), int)
     for fold in range(5):
         train = folds != fold
@@ -147,9 +147,7 @@ def test_the_headlines_interval_covers_the_saved_models_score_on_new_groups(grou
         weight, bias = head.values()
         found = scores_with_intervals(labels[test], softmax(x[test] @ weight.T + bias), units[test])
         if split.has_thin_test:
-            rows, logits, merits = frozen.nested(split, seed)
-            arrays = {"nested": softmax(logits), "nested_rows": rows, "nested_merits": merits}
-            found = nested_scores({"linear": arrays}, split)
+            found = nested_scores({"linear": frozen.nested(split, seed).predictions()}, split)
         low, high = found["macro_f1_interval"]
         score = f1_score(truth, (new @ weight.T + bias).argmax(axis=1), average="macro")
         covered.append((low <= score <= high, split.has_thin_test))

@@ -5,7 +5,7 @@ import pytest
 from helpers import ROOT
 
 from imgcls import ImgclsError
-from imgcls.candidates.roster import enter_candidates
+from imgcls.candidates.roster import LADDER, enter_candidates
 from imgcls.options import Options, results_folder
 
 
@@ -18,7 +18,7 @@ def names(job, **options):
     ("job", "count"), [("bridge", 2), ("cracks", 5), ("car_bike", 14), ("car_models", 1)]
 )
 def test_every_job_enters_its_models_and_the_general_ones(job, count):
-    assert len(names(job)) == count + 6
+    assert len(names(job)) == count + 4 * len(LADDER)
 
 
 def test_models_option():
@@ -27,7 +27,7 @@ def test_models_option():
     assert names("bridge", models=["resnet18", "svm"]) == [
         "resnet18-probe",
         "svm",
-        "resnet18-finetune",
+        *("resnet18-patch", "resnet18-blend", "resnet18-finetune"),
     ]
     with pytest.raises(ImgclsError, match="resnet18"):
         names("bridge", models="resnet19")

@@ -87,3 +87,15 @@ def test_a_better_try_is_still_found():
     tries = [logits_of(split, split.rows("val"), skill, 0) for skill in (0.5, 3, 1)]
     choices = (BlindChoice.of(split.labels, logits, parts_of(split.units)) for logits in tries)
     assert np.array_equal(BlindChoice.best(choices).logits, tries[1])
+
+
+def test_a_model_that_is_too_slow_comes_last_however_good():
+    split = make()
+    both = [held(split, "slow", 2.5, 0, speed=9), held(split, "quick", 1, 1, speed=90)]
+    assert (
+        ranking(both, split)
+        == ranking(both, split, 9)
+        == ranking(both, split, 91)
+        == ["slow", "quick"]
+    )
+    assert ranking(both, split, 10) == ["quick", "slow"]

@@ -112,8 +112,9 @@ def test_a_model_trained_on_a_gpu_loads_on_a_cpu(tmp_path):
     from helpers import learnable_pixels
 
     from imgcls.features.encoder import Encoder
+    from imgcls.models.network import load_net
 
     assert finished(tmp_path, team=Team(torch.device("cuda")), epochs=10).val["accuracy"] == 1
-    net = Encoder(TINY, str(next(tmp_path.rglob("t.safetensors"))), 2).load()
+    net = load_net(TINY, Encoder(TINY, str(next(tmp_path.rglob("t.safetensors"))), 1).load())
     pixels, labels = learnable_pixels(TINY, 7, first=1000)
     assert net(torch.tensor(pixels)).argmax(1).tolist() == labels.tolist()

@@ -1,0 +1,156 @@
+"""A head on a probe's patch tokens. Cross-validation chooses its depth and its pooling."""
+
+import functools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from imgcls.bench import Bench
+from imgcls.candidates.contract import Finding, encoder_params
+from imgcls.candidates.patch_choice import FittedHead, best_of
+from imgcls.candidates.patch_work import (
+    NESTED_COST,
+    POOLINGS,
+    patch_heads,
+    patch_work,
+    room_for_patches,
+)
+from imgcls.candidates.probe import WORTH_REPEATING, Probe
+from imgcls.errors import ImgclsError
+from imgcls.evaluation.nested import CHECKED_PHOTOS
+from imgcls.features.bank import Features
+from imgcls.hardware import cores
+from imgcls.models.architecture import Architecture
+from imgcls.models.transformers import with_earlier_exits
+from imgcls.planning.offers import Load, Offer, Standing, Step
+from imgcls.training.fits import run_in_threads
+from imgcls.training.patch_fits import PatchFit, steps_for
+
+EPOCHS = (4, 1)  # the second if time is short
+
+
+@dataclass(frozen=True)
+class Patch:
+    probe: Probe
+
+    @property
+    def name(self) -> str:
+        return f"{self.probe.stem}-patch"
+
+    @property
+    def standing(self) -> Standing:
+        """Once its probe has run, it costs little."""
+        return "asked" if self.probe.standing == "asked" else "general"
+
+    def offers(self, bench: Bench) -> list[Offer]:
+        if not (encoder := self.probe.encoder(bench)) or not (
+            room := room_for_patches(bench, encoder)
+        ):
+            return []
+        photos, earlier = (
+            min(room, bench.results[self.probe.name].photos),
+            bench.results.get(self.name),
+        )
+        is_on_it = earlier and _source_params(encoder).items() <= earlier.params.items()
+        if earlier and is_on_it and photos < WORTH_REPEATING * earlier.photos:
+            return []
+        features, test, exits = (
+            Features.quickest(bench, encoder),
+            bench.split.scored,
+            with_earlier_exits(encoder),
+        )
+        lacking = (
+            photos
+            + len(test)
+            - features.count_cached(np.r_[_rows(bench, encoder, photos), test], "tokens")
+        )
+        offers = []
+        for epochs in EPOCHS:
+            nested = (
+                NESTED_COST
+                * steps_for(min(photos, CHECKED_PHOTOS), epochs)
+                * bench.split.has_thin_test
+            )
+            offer = Offer(
+                candidate=self.name,
+                standing=self.standing,
+                variant=(encoder, epochs),
+                photos=photos,
+                least_photos=photos,
+                rounds=len(exits),
+                least_seen=photos,
+                prepare=tuple(Load(task, units * lacking) for task, units in features.loads),
+                learn=patch_work(
+                    bench, encoder, len(POOLINGS) * steps_for(photos, epochs) / photos
+                ),
+                score=(*bench.settling(encoder), patch_work(bench, encoder, nested)),
+                predict=bench.predicting(exits[0], features.int8),
+                refits=False,
+            )
+            offers.append(offer)
+        return offers
+
+    def search(self, bench: Bench, step: Step) -> Finding:
+        (encoder, epochs), split = step.offer.variant, bench.split
+        rows, exits = _rows(bench, encoder, step.photos), with_earlier_exits(encoder)
+        # The deepest first: if tokens are missing, its pass gives the others' too.
+        tokens = {each.blocks: Features.quickest(bench, each).tokens(rows) for each in exits[::-1]}
+        folds, labels = split.folds(rows), split.labels[rows]
+        teaches = {fold: split.learnable(rows) & (folds != fold) for fold in np.unique(folds)}
+        teaches = {fold: at for fold, at in teaches.items() if len(np.unique(labels[at])) > 1}
+        fits = [
+            PatchFit(
+                patches=patches,
+                blocks=each.blocks,
+                labels=labels,
+                classes=bench.classes,
+                teaches=np.stack(list(teaches.values()), axis=1),
+                steps=steps_for(len(rows), epochs),
+                seed=bench.options.seed,
+                threads=1 if step.on_tune else max(1, cores() // (len(POOLINGS) * len(exits))),
+                start_by=math.inf if each is exits[0] else step.encode_by,
+            )
+            for each in exits
+            for patches in patch_heads(bench, len(teaches))
+        ]
+        bench.terminal.doing(f"Cross-validating {self.name}")
+        sweep = (
+            functools.partial(bench.executor.sweep, self.name) if step.on_tune else run_in_threads
+        )
+        done = sweep(fits, tokens)
+        is_held = np.isin(folds, list(teaches))
+        members = np.searchsorted(list(teaches), folds[is_held])
+        heads = [
+            FittedHead(
+                bench,
+                encoder,
+                scored,
+                rows,
+                rows[is_held],
+                scored.logits(0)[is_held, members],
+                epochs,
+            )
+            for scored in done
+            if scored.grid
+        ]
+        if not heads:
+            raise ImgclsError(f"every trial failed: {done[0].error}")
+        (store := bench.trials(self.name)).forget_all()
+        for head in heads:
+            store.write(head.trial(self.name))
+        missed = len(done) - len(heads)
+        note = f"the budget left out {missed} of {len(done)} fits" if missed else None
+        if whole := [head for head in heads if head.architecture.blocks == encoder.blocks]:
+            bench.findings[self.name] = best_of(whole, self.name, note)
+        found = best_of(heads, self.name, note)
+        return replace(found, params=found.params | _source_params(encoder))
+
+
+def _rows(bench: Bench, encoder: Architecture, count: int) -> np.ndarray:
+    rows, least = bench.in_turn("train", "val")
+    return np.sort(Features.quickest(bench, encoder).cached_first(rows, least, "tokens")[:count])
+
+
+def _source_params(encoder: Architecture) -> dict[str, int]:
+    return {"image_size": encoder.size, "most_blocks": encoder_params(encoder)["blocks"]}

@@ -1,0 +1,51 @@
+"""The patch heads that are tried on an encoder, and the work that they take."""
+
+import functools
+
+from imgcls.bench import Bench
+from imgcls.data.background import named_as_background
+from imgcls.data.split import TRAINING_FOLDS
+from imgcls.features.bank import Features
+from imgcls.models.architecture import Architecture, Patches
+from imgcls.models.transformers import transformer_of
+from imgcls.planning.offers import Load
+from imgcls.training import gauges
+from imgcls.training.patch_fits import BATCH, LEAST_STEPS
+
+POOLINGS = (6, None)  # a few patches suit a hairline crack, and all of them a whole thing
+WIDTHS = (32, 128)
+MOST_CLASSES = 200  # each patch has a logit for each, in each member
+NESTED_COST = 3  # fifteen members, in place of five
+
+
+def patch_heads(bench: Bench, members: int = TRAINING_FOLDS + 1) -> list[Patches]:
+    named, width = (
+        named_as_background(bench.split.classes),
+        min(max(2 * bench.classes, WIDTHS[0]), WIDTHS[1]),
+    )
+    background = named[0] if len(named) == 1 else None
+    return [
+        Patches(members=members, width=width, strongest=n, background=background) for n in POOLINGS
+    ]
+
+
+def room_for_patches(bench: Bench, encoder: Architecture) -> int:
+    """How many photos outside the test split can have tokens; none if too few to learn from."""
+    room = Features(bench, encoder).token_room - len(bench.split.scored)
+    return room if bench.classes <= MOST_CLASSES and room >= bench.in_turn("train", "val")[1] else 0
+
+
+def patch_work(bench: Bench, encoder: Architecture, steps: float) -> Load:
+    shape = transformer_of(encoder)
+    assert shape
+    gauge = functools.partial(
+        gauges.time_patch_steps, patch_heads(bench)[0], shape.width, bench.classes
+    )
+    return bench.load(f"patch heads on {shape.width}", gauge, steps * BATCH * shape.side**2)
+
+
+def least_patch_work(bench: Bench, encoder: Architecture) -> tuple[Load, ...]:
+    if not room_for_patches(bench, encoder):
+        return ()
+    fits = len(POOLINGS) + NESTED_COST * bench.split.has_thin_test
+    return patch_work(bench, encoder, fits * LEAST_STEPS), *bench.settling(encoder)

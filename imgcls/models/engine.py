@@ -1,0 +1,52 @@
+"""What runs a network's weights: ONNX Runtime for a plain transformer on a CPU, or else torch."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from imgcls.hardware import may_have_gpu
+from imgcls.models.architecture import Architecture
+from imgcls.models.transformers import transformer_of
+
+Weights = Mapping[str, np.ndarray]
+"""Named as `Net` names them."""
+WEIGHT, BIAS = "head.output.weight", "head.output.bias"
+
+
+class Outputs(NamedTuple):
+    features: np.ndarray
+    logits: np.ndarray
+    heat: Callable[[np.ndarray], np.ndarray] | None = None
+    """Given a class for each photo, where its evidence lies: 0 to 1, spanning the photo."""
+
+
+class Engine(Protocol):
+    is_int8: bool
+    on_gpu: bool
+
+    def run(self, pixels: np.ndarray, explain: bool = False) -> Outputs: ...
+
+    def exits(self, pixels: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """A transformer's features and patch tokens, for each of `with_earlier_exits`."""
+
+
+def open_engine(
+    architecture: Architecture, weights: Weights, int8: bool = False, threads: int | None = None
+) -> Engine:
+    """`int8` holds only where ONNX Runtime does the work."""
+    if transformer_of(architecture) and not _has_gpu():
+        from imgcls.models.onnx_engine import OnnxEngine
+
+        return OnnxEngine(architecture, weights, int8, threads)
+    from imgcls.models.torch_engine import TorchEngine
+
+    return TorchEngine(architecture, weights, threads)
+
+
+def _has_gpu() -> bool:
+    if not may_have_gpu():
+        return False
+    import torch
+
+    return torch.cuda.is_available()

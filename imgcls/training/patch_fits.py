@@ -1,0 +1,140 @@
+"""Fitting a patch head on stored tokens: one member for each fold, all in the same passes."""
+
+import math
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from imgcls.data.tokens import StoredTokens, unpack
+from imgcls.errors import describe
+from imgcls.evaluation.metrics import balanced_weights
+from imgcls.models import precision
+from imgcls.models.architecture import Patches
+from imgcls.models.network import weights_of
+from imgcls.models.patch_head import PatchHead
+from imgcls.study import Setting
+from imgcls.training.fits import Scored
+from imgcls.training.optimiser import learning_rate
+
+BATCH, LEAST_STEPS = 32, 200
+SCHEDULE, WEIGHT_DECAY = Setting(lr=0.012, schedule="cosine"), 0.6
+DROPPED_FEATURES = 0.3  # of each photo, in each step
+PHOTOS_FOR_SCALES = 128
+
+
+def steps_for(photos: int, epochs: float) -> int:
+    return max(LEAST_STEPS, math.ceil(epochs * photos / BATCH))
+
+
+@dataclass(frozen=True, kw_only=True)
+class PatchFit:
+    patches: Patches
+    blocks: int | None
+    labels: np.ndarray
+    classes: int
+    teaches: np.ndarray
+    """Shaped (photos, members): whether that member learns from that photo."""
+    steps: int
+    seed: int
+    threads: int
+    start_by: float = math.inf
+
+    @property
+    def name(self) -> str:
+        return f"blocks-{self.blocks or 'all'}-strongest-{self.patches.strongest or 'soft'}"
+
+    def run(self, tokens: Mapping[int | None, StoredTokens]) -> Scored:
+        """Its one entry holds every member's logits for every photo."""
+        if (started := time.time()) > self.start_by:
+            return Scored(self)
+        try:
+            head = self._trained(tokens[self.blocks])
+            logits = member_logits(head, tokens[self.blocks])
+        except Exception as error:
+            return Scored(self, error=describe(error))
+        return Scored(self, [({}, logits)], time.time() - started, weights=weights_of(head))
+
+    def _trained(self, tokens: StoredTokens) -> PatchHead:
+        by_class = (
+            balanced_weights(self.labels[taught], self.classes) for taught in self.teaches.T
+        )
+        weights = (
+            np.sqrt(np.stack(list(by_class), axis=1, dtype=np.float32))[self.labels] * self.teaches
+        )
+        first = tokens.chunks()[0]
+        (sample,) = tokens.batches(first, [np.array(first[:PHOTOS_FOR_SCALES])])
+        learner = PatchLearner(self.patches, sample, self.classes, self.seed, self.threads)
+        for step, (at, records) in zip(range(self.steps), self._shuffled(tokens), strict=False):
+            rate = learning_rate(SCHEDULE, step / self.steps, [])
+            learner.step(records, self.labels[at], weights[at], rate)
+        return learner.on_raw_tokens()
+
+    def _shuffled(self, tokens: StoredTokens) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Photos are in the order of their hashes, so a chunk is as good as a random sample."""
+        random, is_taught = np.random.default_rng(self.seed), self.teaches.max(axis=1)
+        while True:
+            for chunk in tokens.chunks():
+                if len(order := random.permutation(np.array(chunk)[is_taught[chunk]])):
+                    batches = np.array_split(order, math.ceil(len(order) / BATCH))
+                    yield from zip(batches, tokens.batches(chunk, batches), strict=True)
+
+
+class PatchLearner:
+    def __init__(
+        self, patches: Patches, sample: np.ndarray, classes: int, seed: int, threads: int
+    ) -> None:
+        """It standardises the tokens by those of `sample`."""
+        torch.set_num_threads(threads)
+        self.random = torch.Generator().manual_seed(seed)
+        tokens = _tokens(sample).flatten(0, 1)
+        self.mean = tokens.mean(dim=0)
+        self.deviation = (tokens - self.mean).square().mean(dim=0).sqrt().clamp_min(1e-4)
+        self.head = PatchHead(patches, len(self.mean), classes, self.random)
+        self.optimiser = torch.optim.AdamW(
+            self.head.parameters(), weight_decay=WEIGHT_DECAY, fused=True
+        )
+
+    def step(
+        self, records: np.ndarray, labels: np.ndarray, weights: np.ndarray, rate: float
+    ) -> None:
+        least, step, levels = map(torch.from_numpy, unpack(records))
+        kept = torch.rand(step.shape, generator=self.random) > DROPPED_FEATURES
+        gain = kept / (self.deviation * (1 - DROPPED_FEATURES))
+        dtype = precision.fast_dtype("cpu")
+        tokens = levels.to(dtype).mul_((step * gain).to(dtype))
+        tokens += ((least - self.mean) * gain).to(dtype)
+        with precision.mixed_precision(tokens.device, training=True):
+            logits = self.head.of_members(tokens)
+        shares = torch.from_numpy(weights / weights.sum(axis=0).clip(1e-6))
+        targets = torch.from_numpy(labels)[:, None].expand(shares.shape)
+        losses = F.cross_entropy(logits.transpose(1, 2), targets, reduction="none")
+        self.optimiser.param_groups[0]["lr"] = rate
+        self.optimiser.zero_grad()
+        (losses * shares).sum().backward()
+        self.optimiser.step()
+
+    @torch.no_grad()
+    def on_raw_tokens(self) -> PatchHead:
+        self.head.first.div_(self.deviation[:, None])
+        self.head.first_bias.sub_(self.mean @ self.head.first)
+        return self.head
+
+
+@torch.inference_mode()
+def member_logits(head: PatchHead, tokens: StoredTokens) -> np.ndarray:
+    """Shaped (photos, members, classes)."""
+    parts = [
+        head.of_members(_tokens(records))
+        for chunk in tokens.chunks()
+        for records in tokens.batches(chunk, np.array_split(chunk, math.ceil(len(chunk) / 8)))
+    ]
+    return torch.cat(parts).numpy()
+
+
+def _tokens(records: np.ndarray) -> torch.Tensor:
+    least, step, levels = map(torch.from_numpy, unpack(records))
+    return levels.float().mul_(step).add_(least)
