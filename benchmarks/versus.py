@@ -108,7 +108,8 @@ def main() -> None:
                 result = run_imgcls(data, seed, int(tool.removesuffix("s")), Path(scratch))
         store("versus", f"{data.name}/{tool}/{seed}", result)
     print(table := means())
-    plot(table)
+    if set(arguments.only) & BUDGET_SHARES.keys():
+        plot(table)
 
 
 if __name__ == "__main__":

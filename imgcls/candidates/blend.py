@@ -63,8 +63,10 @@ class Blend:
         store.write(trial)
 
         def fit(step: Step) -> Trained:
-            linear, head = probe.fit(step), patch.fit(step)
+            linear = probe.fit(step)
             shared = {name: share * linear.weights[name] for name in (WEIGHT, BIAS)}
+            linear.weights.clear()  # the patch head brings the backbone's again
+            head = patch.fit(step)
             return replace(
                 head,
                 weights=head.weights | shared | {"patches.gain": head.weights["patches.gain"] / 2},

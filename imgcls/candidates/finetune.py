@@ -15,7 +15,7 @@ from imgcls.candidates.probe import PENALTIES
 from imgcls.candidates.sources import FromPixels
 from imgcls.features.bank import Features
 from imgcls.models.architecture import Architecture
-from imgcls.models.backbones import create_backbone
+from imgcls.models.backbones import pretrained_config
 from imgcls.models.card import read_card
 from imgcls.models.engine import BIAS, WEIGHT
 from imgcls.models.estimators import Projection, fit_linear
@@ -63,8 +63,10 @@ class Finetune:
         return still_open(bench, self.name, offers)
 
     def search(self, bench: Bench, step: Step) -> Finding:
-        start, size, blocks, depth = step.offer.variant
-        is_transformer = hasattr(create_backbone(self.patch.probe.backbone, size), "patch_embed")
+        start, *_, depth = step.offer.variant
+        is_transformer = "patch_embed" in str(
+            pretrained_config(self.patch.probe.backbone.name).first_conv
+        )
         epochs, lr = math.ceil(step.rounds - SLACK), 5e-5 if is_transformer else 1e-4
         network = self._network(bench, self._architecture(bench, start), depth, epochs, lr)
         head = self._first_member if start == self.patch.name else self._linear_head

@@ -15,6 +15,7 @@ from imgcls.data.shards import LOST, LostPhotosError, find_lost
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.choice import BlindChoice, parts_of
 from imgcls.features.encoder import Encoder
+from imgcls.hardware import release_freed_memory
 from imgcls.planning import costs
 from imgcls.planning.offers import Offer, Step
 from imgcls.report.tensorboard import TensorBoardLog
@@ -175,6 +176,7 @@ def _train(
         doing = f"{'Refitting' if repeated else 'Training'} {network.name}"
         terminal.doing(f"{doing}: trial {trial}, epoch {epochs:.2f} of {planned}{score}")
 
+    release_freed_memory()
     terminal.doing(f"Starting workers for {network.name}")
     if proposals.queue:
         with TensorBoardLog(bench.run, network.name) as log:

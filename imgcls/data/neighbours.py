@@ -46,9 +46,13 @@ def near_pairs(
 
 def components(count: int, pairs: np.ndarray) -> np.ndarray:
     """For each of `count` items, the first item to which `pairs`, shaped (n, 2), connect it."""
-    first = np.arange(count)
-    while len(pairs := first[pairs[first[pairs[:, 0]] != first[pairs[:, 1]]]]):
-        np.minimum.at(first, pairs.max(axis=1), pairs.min(axis=1))
-        while (first != (further := first[first])).any():
-            first = further
-    return first
+    from scipy.sparse import (
+        coo_array,
+        csgraph,
+    )  # `predict` loads this module, and has no use for it
+
+    edges = coo_array(
+        (np.ones(len(pairs), bool), tuple(pairs.reshape(-1, 2).astype(int).T)), (count, count)
+    )
+    numbers = csgraph.connected_components(edges, directed=False)[1]
+    return np.unique(numbers, return_index=True)[1][numbers]

@@ -166,6 +166,11 @@ def _concerns(split: Split) -> Iterator[str]:
     if twins := len(split.scored) - len(split.fresh):
         outcome = "the scores leave them out" if aside[TWIN] else "they flatter the test scores"
         yield f"{twins:,} of the given test photos share a group with training photos: {outcome}."
+    if shared := np.isin(split.units[split.rows("val")], split.units[split.rows("train")]).sum():
+        yield (
+            f"{shared:,} of the given validation photos share a group with training photos, which "
+            "flatters the validation scores and the calibration."
+        )
     if aside[OVERLAP]:
         yield f"{aside[OVERLAP]:,} photos are not trained on, since they overlap a test photo."
     if aside[UNMATCHED]:

@@ -1,10 +1,10 @@
 """Running a network over one shard: the work behind both embedding and scoring."""
 
-import functools
+import contextlib
 import math
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +23,7 @@ from imgcls.models.engine import Engine, open_engine
 from imgcls.models.network import Net, weights_of
 from imgcls.models.transformers import transformer_of
 
-_loading = threading.Lock()
+IDLE_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,11 @@ class Pass:
     def run(self) -> Passed | None:
         if time.time() > self.start_by:
             return None
-        with _loading:
-            engine = _loaded(self.encoder)
+        has_exits = bool(self.stores and transformer_of(self.encoder.architecture))
+        with _LOADED.using(self.encoder, has_exits) as engine:
+            return self._run(engine, has_exits)
+
+    def _run(self, engine: Engine, has_exits: bool) -> Passed:
         clock = time.perf_counter if engine.on_gpu else time.thread_time
         began, working = time.perf_counter(), clock()
         pixels = self.shard.read(map_in_threads if engine.on_gpu else map)
@@ -82,7 +85,7 @@ class Pass:
             pairs = zip(torch.from_numpy(pixels).split(1), seeds, strict=True)
             pixels = torch.cat([augment(one, self.augmentation, s) for one, s in pairs]).numpy()
         started, logits = clock(), None
-        if self.stores and transformer_of(self.encoder.architecture):
+        if has_exits:
             exits, tokens = zip(*engine.exits(pixels), strict=True)
         else:
             features, logits, _ = engine.run(pixels)
@@ -97,8 +100,37 @@ class Pass:
         return Passed(self.position, exits[-1], None if self.stores else logits, seconds, crowding)
 
 
-@functools.lru_cache(maxsize=1)
-def _loaded(encoder: Encoder) -> Engine:
-    release_freed_memory()  # what the last network needed
-    keep_freed_memory()
-    return open_engine(encoder.architecture, encoder.load(), encoder.int8, threads=1)
+class _Loaded:
+    """This process's one engine. No worker is told when a map ends, so an idle one is let go."""
+
+    def __init__(self) -> None:
+        self._lock, self._engines = threading.Lock(), dict[tuple, Engine]()
+        self._uses = self._users = 0
+
+    @contextlib.contextmanager
+    def using(self, encoder: Encoder, exits: bool) -> Iterator[Engine]:
+        with self._lock:
+            if (encoder, exits) not in self._engines:
+                self._engines.clear()
+                keep_freed_memory()
+                opened = open_engine(encoder.architecture, encoder.load(), encoder.int8, 1, exits)
+                self._engines[encoder, exits] = opened
+                release_freed_memory()
+            engine, self._users = self._engines[encoder, exits], self._users + 1
+        try:
+            yield engine
+        finally:
+            with self._lock:
+                self._users, self._uses = self._users - 1, self._uses + 1
+                timer = threading.Timer(IDLE_SECONDS, self._drop, [self._uses])
+            timer.daemon = True
+            timer.start()
+
+    def _drop(self, uses: int) -> None:
+        with self._lock:
+            if uses == self._uses and not self._users:
+                self._engines.clear()
+                release_freed_memory()
+
+
+_LOADED = _Loaded()

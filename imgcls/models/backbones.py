@@ -16,6 +16,7 @@ from imgcls import storage
 from imgcls.data.cache import read_cached, write_cached
 from imgcls.data.facts import digest_of
 from imgcls.errors import ImgclsError, describe
+from imgcls.hardware import release_freed_memory
 from imgcls.models.architecture import Architecture, Backbone
 
 
@@ -67,6 +68,7 @@ def fetch_weights(architecture: Architecture, cache: str) -> str:
     location = f"{cache}/weights/{weights_name(architecture)}/trunk.weights"
     if not storage.is_file(location):
         trunk_weights(architecture, location)
+        release_freed_memory()
     return location
 
 

@@ -32,19 +32,23 @@ class Engine(Protocol):
 
 
 def open_engine(
-    architecture: Architecture, weights: Weights, int8: bool = False, threads: int | None = None
+    architecture: Architecture,
+    weights: Weights,
+    int8: bool = False,
+    threads: int | None = None,
+    exits: bool = False,
 ) -> Engine:
-    """`int8` holds only where ONNX Runtime does the work."""
-    if transformer_of(architecture) and not _has_gpu():
+    """`int8` holds only where ONNX Runtime does the work. With `exits`, it need not `run`."""
+    if transformer_of(architecture) and not has_gpu():
         from imgcls.models.onnx_engine import OnnxEngine
 
-        return OnnxEngine(architecture, weights, int8, threads)
+        return OnnxEngine(architecture, weights, int8, threads, exits)
     from imgcls.models.torch_engine import TorchEngine
 
     return TorchEngine(architecture, weights, threads)
 
 
-def _has_gpu() -> bool:
+def has_gpu() -> bool:
     if not may_have_gpu():
         return False
     import torch

@@ -10,6 +10,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 OPSETS = {"": 21, "com.microsoft": 1}
 IR_VERSION = 10
+LARGEST_WITHIN = 2**14  # values; larger constants are handed over apart, which spares three copies
 NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 
 
@@ -32,7 +33,7 @@ class Graph:
         kind = helper.np_dtype_to_tensor_dtype(example.dtype)
         self._input = helper.make_tensor_value_info(name, kind, example.shape)
         self._nodes: list[NodeProto] = []
-        self._constants: list[TensorProto] = []
+        self._constants: dict[str, np.ndarray] = {}
 
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         return self.several(1, operator, *inputs, **attributes)[0]
@@ -54,15 +55,26 @@ class Graph:
             opset_imports=[helper.make_opsetid(*pair) for pair in OPSETS.items()],
             ir_version=IR_VERSION,
         )
-        model.graph.initializer.extend(self._constants)
-        options = onnx_runtime().SessionOptions()
+        options, large = onnx_runtime().SessionOptions(), {}
         options.intra_op_num_threads = 1
+        for name, array in self._constants.items():
+            if array.size <= LARGEST_WITHIN:
+                model.graph.initializer.append(numpy_helper.from_array(array, name))
+                continue
+            large[name] = onnx_runtime().OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array))
+            kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+            apart = model.graph.initializer.add(name=name, data_type=kind, dims=array.shape)
+            apart.data_location = TensorProto.EXTERNAL
+            apart.external_data.add(key="location", value="in memory")
+        if large:
+            options.add_external_initializers(list(large), list(large.values()))
         return onnx_runtime().InferenceSession(
             model.SerializeToString(), options, providers=["CPUExecutionProvider"]
         )
 
     def _constant(self, value: Any) -> str:
-        array = np.asarray(value)
-        array = array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
-        self._constants.append(numpy_helper.from_array(array, f"constant{len(self._constants)}"))
-        return self._constants[-1].name
+        array, name = np.asarray(value), f"constant{len(self._constants)}"
+        self._constants[name] = (
+            array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
+        )
+        return name

@@ -9,7 +9,7 @@ import numpy as np
 from imgcls.data.seen import Seen
 from imgcls.evaluation.metrics import margins, softmax
 from imgcls.models.card import Card
-from imgcls.models.engine import Engine, Outputs, Weights, open_engine
+from imgcls.models.engine import Engine, Outputs, Weights, has_gpu, open_engine
 
 if TYPE_CHECKING:
     from imgcls.models.estimators import FittedEstimator
@@ -31,7 +31,7 @@ class Model:
 
     @functools.cached_property
     def quickest(self) -> Engine:
-        if self.card.close_call is None or self.exact.on_gpu:
+        if self.card.close_call is None or has_gpu():
             return self.exact
         from imgcls.models.int8 import int8_pays
 

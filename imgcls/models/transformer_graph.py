@@ -41,11 +41,10 @@ class TransformerGraph:
             attended = self._attention(self.stream[-1], f"blocks.{block}.")
             self.stream.append(self._mlp(attended, f"blocks.{block}."))
 
-    def in_int8(self) -> "TransformerGraph":
-        """Scaled on a drawn picture, so that a photo's features depend on no other photo."""
+    def usual_inputs(self) -> dict[str, np.ndarray]:
+        """For a drawn picture, so that a photo's int8 features depend on no other photo."""
         found = self.graph.session(self.dense_inputs).run(None, {"pixels": self.picture})
-        usual = dict(zip(self.dense_inputs, found, strict=True))
-        return TransformerGraph(self.architecture, self.weights, usual)
+        return dict(zip(self.dense_inputs, found, strict=True))
 
     def exits(self) -> Any:
         """A session that gives the features and then the patch tokens of each exit."""

@@ -217,7 +217,8 @@ def _step(
     _, price, photos = max(
         sized or [(0, cheapest, cheapest.offer.least_photos)], key=lambda way: way[0]
     )
-    offer, latest = price.offer, min(latest, STRETCH * seconds)
+    offer = price.offer
+    latest = min(latest, seconds * (STRETCH if offer.encode else 2 * STRETCH))
     if not offer.trials:  # the deadline settles a near miss better than an estimate can
         photos = offer.photos if price.total(offer.photos) <= latest else photos
         return _fitting(situation, price, photos, latest)
@@ -246,7 +247,7 @@ def _fitting(situation: Situation, price: Price, photos: int, seconds: float) ->
         offer=price.offer,
         photos=photos,
         rounds=price.offer.rounds,
-        encode_by=search_by - fitting - tune_start * on_tune,
+        encode_by=search_by - fitting - tune_start * on_tune * bool(price.offer.encode),
         search_by=search_by,
         on_ray=on_ray,
         on_tune=on_tune,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.ticker import LogLocator, NullLocator
 
 from imgcls.report.canvas import BLUE, GREY, ORANGE, margin_for, panels, png, short
 
@@ -45,6 +46,31 @@ def comparison(entries: Sequence[dict[str, Any]], baseline: float) -> bytes:
     axes.set_yticks(rows, short(names))
     axes.set(xlabel="Macro-F1", ylim=(len(entries) - 0.4, -0.6))
     axes.legend(ncols=3, loc="lower right", bbox_to_anchor=(1, 0.98), borderaxespad=0, fontsize=8)
+    return png(axes)
+
+
+def score_and_speed(entries: Sequence[dict[str, Any]], min_speed: float | None) -> bytes | None:
+    """Numbered in the leaderboard's order, since models on one backbone lie too close to name."""
+    if len(entries) < 2:
+        return None
+    (axes,) = panels(1, 6.4, max(3.0, 0.9 + 0.17 * len(entries)))
+    axes.figure.subplots_adjust(right=0.66)
+    for place, (entry, name) in enumerate(
+        zip(entries, short(e["name"] for e in entries), strict=True), 1
+    ):
+        point = max(entry["images_per_second"], 0.1), entry["val"]["macro_f1"]
+        axes.plot(*point, "o", color=BLUE if place > 1 else ORANGE, label=f"{place}. {name}")
+        axes.annotate(place, point, xytext=(5, -3), textcoords="offset points", fontsize=8)
+    if min_speed:
+        axes.axvline(min_speed, color=GREY, linestyle="--", label="--min-speed")
+    axes.set(xscale="log", xlabel="Photos a second", ylabel="Held-out macro-F1")
+    axes.margins(0.12)
+    axes.xaxis.set(
+        major_locator=LogLocator(subs=(1, 2, 3, 5, 7), numticks=9),
+        major_formatter="{x:,g}",
+        minor_locator=NullLocator(),
+    )
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8, labelspacing=0.3)
     return png(axes)
 
 

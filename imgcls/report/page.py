@@ -44,6 +44,7 @@ def write_report(run: Run) -> None:
         drawn = {
             "class_distribution": figures.class_distribution(classes, origin["counts"]),
             "model_comparison": figures.comparison(scored, summary["baseline"]["test"]["macro_f1"]),
+            "score_speed": figures.score_and_speed(scored, origin["options"].get("min_speed")),
             "precision_recall": figures.precision_recall(*outcomes, classes),
             "reliability": figures.reliability(*outcomes),
         }

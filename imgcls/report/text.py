@@ -118,6 +118,8 @@ def show_leaderboard(terminal: Terminal, run: Run, is_early: bool) -> None:
             f"{with_interval(recall, 'test_recall')}, "
             f"{recall['review_share']:.0%} of photos to review."
         )
+    if best and best["images_per_second"] < (run.origin["options"].get("min_speed") or 0):
+        terminal.say("No model turned out to reach --min-speed.")
     if best and best["note"]:
         terminal.say(f"{best['name']} was shortened: {best['note']}.")
     for line in describe_honesty(summary, run.origin):

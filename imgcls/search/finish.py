@@ -27,6 +27,7 @@ UNFAMILIAR_QUANTILE = 0.99
 
 def finish(bench: Bench, name: str, finding: Finding, trained: Trained) -> dict[str, Any]:
     """Gives its entry in the summary. All that is fitted here sees held-out predictions only."""
+    bench.terminal.doing(f"Testing and saving {name}")
     split, judging = bench.split, bench.split.judging(finding.rows)
     labels, test_rows = split.labels[finding.rows[judging]], split.rows("test")
     model = _model(bench, name, trained, fit_temperature(finding.logits[judging], labels))

@@ -126,6 +126,9 @@ class Leaderboard:
             "finished": finished,
             "ended": self.ended,
             "tested_on": len(self.split.rows("test")),
+            "set_aside": sum(
+                p.split != "test" and p.path in self.split.aside for p in self.split.photos
+            ),
             "twins": len(self.split.rows("twin")),
             "has_thin_test": self.split.has_thin_test,
             "nested": self._nested,

@@ -14,6 +14,7 @@ from imgcls.data.cache import trim_cache
 from imgcls.data.entries import SPLITS, Skipped
 from imgcls.data.shards import LostPhotosError, find_lost
 from imgcls.errors import ImgclsError, describe
+from imgcls.hardware import release_freed_memory
 from imgcls.planning.offers import Measure, Offer, Step, Stop
 from imgcls.planning.planner import Lead, Situation, plan
 from imgcls.report.text import describe_skipped
@@ -48,6 +49,7 @@ class Search:
                         self.bench.executor.start()
                     with self._failing(step.offer.candidate):
                         self._take(step)
+                release_freed_memory()
             except LostPhotosError as error:
                 self._go_on_without(find_lost(self.bench.split.photos) or error.lost)
         for name, note in step.notes.items():
@@ -103,7 +105,9 @@ class Search:
         self.cache_saved += step.cache_saves * (name not in bench.results)
         searched = self.awaiting_refit.pop(name, None)
         finding = searched or next(c for c in self.candidates if c.name == name).search(bench, step)
-        self.board.add(entry := finish(bench, name, finding, finding.fit(step)))
+        entry = finish(bench, name, finding, finding.fit(step))
+        release_freed_memory()
+        self.board.add(entry)
         if searched:
             bench.terminal.say(f"{name}: refitted on {entry['trained_on']:,} photos")
         else:
@@ -161,3 +165,5 @@ def _gauge(order: tuple[str, Callable[[], float]]) -> tuple[str, float | str]:
         raise
     except Exception as error:
         return task, describe(error)
+    finally:
+        release_freed_memory()

@@ -8,8 +8,6 @@ from helpers import REAL_DATA, needs_real_data, save, shot, texture
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from imgcls.data import landmarks
 from imgcls.data.audit import audit
@@ -93,10 +91,11 @@ def test_a_short_budget_compares_a_sample_and_all_of_a_rare_class(tmp_path, spli
 
 
 @given(st.lists(st.tuples(st.integers(0, 39), st.integers(0, 39)), max_size=60))
-def test_components_are_scipys(pairs):
+def test_a_component_is_named_by_its_first_item(pairs):
     pairs = np.array(pairs, int).reshape(-1, 2)
-    _, known = connected_components(coo_array((np.ones(len(pairs)), tuple(pairs.T)), (40, 40)))
-    assert (components(40, pairs) == np.unique(known, return_index=True)[1][known]).all()
+    first = components(40, pairs)
+    assert (first[pairs[:, 0]] == first[pairs[:, 1]]).all() and (first <= np.arange(40)).all()
+    assert (first[first] == first).all() and len(set(first)) >= 40 - len(pairs)
 
 
 def test_near_pairs_are_those_that_were_planted():

@@ -54,7 +54,10 @@ def test_the_graph_gives_what_timm_gives(architecture):
         OnnxEngine(architecture, weights, False, 2),
     )
     for found, expected in zip(
-        [exact.run(pixels)[:2], *exact.exits(pixels)],
+        [
+            exact.run(pixels)[:2],
+            *OnnxEngine(architecture, weights, False, 2, exits=True).exits(pixels),
+        ],
         [timm.run(pixels)[:2], *timm.exits(pixels)],
         strict=True,
     ):
@@ -84,7 +87,7 @@ def test_the_table_of_shapes_is_timms(size):
 def test_int8_features_depend_on_the_photo_alone():
     """Not on the batch, the blocks after the exit, or whether training or `predict` asks."""
     weights, (pixels, _) = shaken(TINY), learnable_pixels(TINY, 3)
-    (early, _), (late, _) = OnnxEngine(TINY, weights, True, 1).exits(pixels)
+    (early, _), (late, _) = OnnxEngine(TINY, weights, True, 1, exits=True).exits(pixels)
     for features, blocks in ((early, 4), (late, None)):
         alone = OnnxEngine(replace(TINY, blocks=blocks), weights, True, 2).run(pixels[1:2])
         assert (alone.features == features[1:2]).all()

@@ -77,6 +77,17 @@ def test_given_test_photos_with_twins_are_left_out_of_the_headline(tmp_path, cap
     assert resumed.summary["twins"] == 50 and entries(resumed)["knn"]["test"] == knn["test"]
 
 
+def test_given_validation_photos_with_twins_are_reported(tmp_path, capsys):
+    for thing in range(40):
+        burst(tmp_path / "train", thing, [0])
+    for thing in range(35, 45):
+        burst(tmp_path / "val", thing, [1])
+    rows = read_csv(f"{search(tmp_path, KNN).path}/split.csv")
+    trained = {row["group"] for row in rows if row["split"] == "train"}
+    twins = sum(row["group"] in trained for row in rows if row["split"] == "val")
+    assert twins and f"{twins} of the given validation photos share" in capsys.readouterr().out
+
+
 def test_evaluate_leaves_out_new_shots_of_training_photos_that_lie_beside_them(tmp_path):
     for thing in range(20):
         burst(tmp_path, thing, [0])

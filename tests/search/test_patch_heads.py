@@ -108,6 +108,7 @@ def test_test_labels_change_no_model_and_a_blend_is_the_mean(tmp_path):
     )
     linear = probe.weights["head.output.weight"] / probe.card.temperature / 2
     np.testing.assert_allclose(blend.weights["head.output.weight"], linear, rtol=1e-3)
+    assert Path(first.path, "figures", "score_speed.png").exists()
     assert len(read_csv(f"{first.path}/trials.csv")) == 6 + 4 + 1
 
 

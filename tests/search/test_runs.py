@@ -120,7 +120,7 @@ def test_the_general_study(tmp_path, monkeypatch, cache, route):
     """A GPU takes the route through torch."""
     for module in ("bench", "models.int8"):
         monkeypatch.setattr(f"imgcls.{module}.int8_pays", lambda: route == "int8")
-    monkeypatch.setattr("imgcls.models.engine._has_gpu", lambda: route == "torch")
+    monkeypatch.setattr("imgcls.models.engine.has_gpu", lambda: route == "torch")
     options = tiny_backbone(tmp_path)
     run = search(hard_photos(tmp_path / "data"), **options | {"models": options["models"] + ",knn"})
     names = ("knn", *(f"test_vit-{kind}" for kind in ("probe", "patch", "blend", "finetune")))
