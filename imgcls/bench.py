@@ -48,7 +48,7 @@ class Bench:
     results: dict[str, Result] = field(default_factory=dict)
     """Best first."""
     findings: dict[str, Any] = field(default_factory=dict)
-    """Those that wait to be blended."""
+    """By name, those that may yet be combined."""
     speeds: dict[str, float] = field(default_factory=dict)
     gauges: dict[str, Callable[[], float]] = field(default_factory=lambda: dict(gauges.GENERAL))
 
@@ -107,13 +107,18 @@ class Bench:
         self, architecture: Architecture, int8: bool, redone: float = costs.CLOSE_CALLS
     ) -> tuple[Load, ...]:
         """One file, by a saved model that runs some again in fp32."""
-        again = [self.running(architecture, redone)] if int8 else []
-        return self.decoding(), self.running(architecture, int8=int8), *again
+        loads = [self.decoding()]
+        for part in architecture.parts:
+            loads += [self.running(part, int8=int8 and self.runs_in_int8(part))]
+            loads += [self.running(part, redone)] * int8
+        return tuple(loads)
 
     def settling(self, architecture: Architecture) -> tuple[Load, ...]:
         """The test photos that a saved model runs in fp32, whatever scored them before."""
-        photos = costs.photos_to_settle(len(self.split.scored))
-        return (self.running(architecture, photos),) if transformer_of(architecture) else ()
+        photos, parts = costs.photos_to_settle(len(self.split.scored)), architecture.parts
+        return tuple(
+            self.running(part, photos) for part in parts if any(map(transformer_of, parts))
+        )
 
     def runs_in_int8(self, architecture: Architecture) -> bool:
         return bool(transformer_of(architecture)) and self._int8_pays

@@ -130,7 +130,7 @@ def every_kind(folder):
 def assert_scores_are_those_of_the_saved_models(run):
     for name, entry in entries(run).items():
         again = evaluate(run.model(name), f"{run.path}/split.csv")
-        is_from_tokens = name.endswith(("-patch", "-blend"))  # which are stored rounded
+        is_from_tokens = name.endswith(("-patch", "-blend", "ensemble"))  # which are stored rounded
         near = 5e-3 if is_from_tokens else 1e-4
         assert again["loss"] == pytest.approx(entry["test"]["loss"], abs=near)
         assert again["accuracy"] == entry["test"]["accuracy"]

@@ -1,6 +1,9 @@
-"""The mean of a probe's and its patch head's calibrated logits, from one pass of their backbone."""
+"""Means of two candidates' calibrated logits: on one pass of a backbone, or on two backbones."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -8,17 +11,23 @@ from imgcls.bench import Bench
 from imgcls.candidates.contract import Finding, Trained
 from imgcls.candidates.patch import Patch
 from imgcls.candidates.patch_work import NESTED_COST, patch_work
-from imgcls.evaluation.calibration import fit_temperature
-from imgcls.evaluation.metrics import scores, softmax
-from imgcls.evaluation.nested import Nested
-from imgcls.models.engine import BIAS, WEIGHT
+from imgcls.evaluation.calibration import calibrated, fit_temperature
+from imgcls.evaluation.metrics import scores, soft_f1, softmax
+from imgcls.evaluation.nested import CHECKED_PHOTOS, Nested
+from imgcls.models.architecture import Architecture
+from imgcls.models.engine import BIAS, PARTNER, WEIGHT
 from imgcls.planning import costs
 from imgcls.planning.offers import Offer, Step
 from imgcls.training.patch_fits import LEAST_STEPS
 
+SCALED = (WEIGHT, BIAS, "patches.gain")
+SHARED_PHOTOS = 0.9  # of those that the leader was judged on
+
 
 @dataclass(frozen=True)
 class Blend:
+    """A probe and its patch head."""
+
     patch: Patch
 
     @property
@@ -26,68 +35,143 @@ class Blend:
         return f"{self.patch.probe.stem}-blend"
 
     def offers(self, bench: Bench) -> list[Offer]:
-        probe, patch = (bench.findings.get(name) for name in self._parts)
-        encoder = self.patch.probe.encoder(bench)
-        if not (encoder and probe and patch) or probe.params != patch.params:
+        probe, patch = map(bench.findings.get, (self.patch.probe.name, self.patch.at_full_depth))
+        if not (probe and patch) or replace(patch.architecture, patches=None) != probe.architecture:
             return []
-        offer = Offer(
-            candidate=self.name,
-            standing=self.patch.standing,
-            photos=len(probe.rows),
-            least_photos=len(probe.rows),
-            rounds=1,
-            least_seen=0,
-            learn=costs.fit_load("linear", None, bench.classes, 1),
-            score=(
-                *bench.settling(encoder),
-                patch_work(bench, encoder, NESTED_COST * LEAST_STEPS * bench.split.has_thin_test),
-            ),
-            predict=bench.predicting(encoder, bench.runs_in_int8(encoder)),
+        offer = _offer(bench, self.name, patch.architecture, len(probe.rows))
+        nested = patch_work(
+            bench, probe.architecture, NESTED_COST * LEAST_STEPS * bench.split.has_thin_test
         )
-        return [offer]
+        return [replace(offer, standing=self.patch.standing, score=(*offer.score, nested))]
 
     def search(self, bench: Bench, step: Step) -> Finding:
-        probe, patch = (bench.findings.pop(name) for name in self._parts)
-        rows, here, there = np.intersect1d(probe.rows, patch.rows, return_indices=True)
-        labels, is_val = bench.split.labels[rows], np.isin(rows, bench.split.rows("val"))
-        share = np.float32(0.5 / fit_temperature(probe.logits[here], labels))
-        logits = share * probe.logits[here] + patch.logits[there] / 2
-        trial = replace(
-            patch.trial,
-            candidate=self.name,
-            params=patch.trial.params | {"C": probe.trial.params["C"]},
-            val=scores(labels[is_val], softmax(logits[is_val])),
-            cv_macro_f1=scores(labels, softmax(logits))["macro_f1"],
+        probe, patch = (
+            bench.findings[self.patch.probe.name],
+            bench.findings.pop(self.patch.at_full_depth),
         )
-        (store := bench.trials(self.name)).forget_all()
-        store.write(trial)
 
-        def fit(step: Step) -> Trained:
-            linear = probe.fit(step)
-            shared = {name: share * linear.weights[name] for name in (WEIGHT, BIAS)}
-            linear.weights.clear()  # the patch head brings the backbone's again
-            head = patch.fit(step)
+        def joined(head: Trained, linear: Trained) -> Trained:
             return replace(
-                head,
-                weights=head.weights | shared | {"patches.gain": head.weights["patches.gain"] / 2},
-                rows=np.union1d(linear.rows, head.rows),
-                test_logits=share * linear.test_logits + head.test_logits / 2,
+                head, weights=head.weights | {n: linear.weights[n] for n in (WEIGHT, BIAS)}
             )
 
-        def nested() -> Nested | None:
-            one, other = probe.nested(), patch.nested()
-            return one and other and one.blended(other)
+        params = patch.trial.params | {"C": probe.trial.params["C"]}
+        found = _mean(bench, self.name, patch, probe, params, joined)
+        return replace(found, architecture=patch.architecture, shortened=probe.shortened)
 
-        return Finding(
-            rows=rows,
-            logits=logits,
-            trial=trial,
-            params=patch.params,
-            shortened=probe.shortened,
-            fit=fit,
-            nested=nested,
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The best model, and the best on another backbone at that size: they err on other photos."""
+
+    name: str = "ensemble"
+
+    def offers(self, bench: Bench) -> list[Offer]:
+        if not (names := self._members(bench)):
+            return []
+        if (had := bench.results.get(self.name)) and had.params["members"] == " + ".join(names):
+            return []
+        first, second = (bench.findings[name] for name in names)
+        rows, *both = (part[:CHECKED_PHOTOS] for part in _shared(first, second))
+        labels = bench.split.labels[rows]
+        alone, other = (calibrated(logits, labels) for logits in both)
+        if soft_f1(labels, softmax(calibrated(alone + other, labels))) <= soft_f1(
+            labels, softmax(alone)
+        ):
+            return []
+        architecture = replace(first.architecture, partner=second.architecture)
+        return [replace(_offer(bench, self.name, architecture, len(first.rows)), variant=names)]
+
+    def search(self, bench: Bench, step: Step) -> Finding:
+        def joined(first: Trained, second: Trained) -> Trained:
+            return replace(
+                first,
+                architecture=replace(first.architecture, partner=second.architecture),
+                weights=first.weights | {PARTNER + n: array for n, array in second.weights.items()},
+            )
+
+        first, second = (bench.findings[name] for name in step.offer.variant)
+        params = {"members": " + ".join(step.offer.variant)}
+        found = _mean(bench, self.name, first, second, params, joined)
+        return replace(found, params={"image_size": first.params["image_size"]})
+
+    def _members(self, bench: Bench) -> tuple[str, str] | None:
+        leader, *others = [name for name in bench.results if name in bench.findings] or [""]
+        for name in others:
+            first, second = bench.findings[leader], bench.findings[name]
+            one, other = first.architecture, second.architecture
+            is_as_wide = len(_shared(first, second)[0]) >= SHARED_PHOTOS * len(first.rows)
+            if one.size == other.size and one.backbone != other.backbone and is_as_wide:
+                return leader, name
+        return None
+
+
+def _offer(bench: Bench, name: str, architecture: Architecture, photos: int) -> Offer:
+    return Offer(
+        candidate=name,
+        standing="general",
+        photos=photos,
+        least_photos=photos,
+        rounds=1,
+        least_seen=0,
+        learn=costs.fit_load("linear", None, bench.classes, 1),
+        score=bench.settling(architecture),
+        predict=bench.predicting(architecture, any(map(bench.runs_in_int8, architecture.parts))),
+    )
+
+
+def _shared(a: Finding, b: Finding) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows that both held out, and the logits of each."""
+    rows, here, there = np.intersect1d(a.rows, b.rows, return_indices=True)
+    return rows, a.logits[here], b.logits[there]
+
+
+def _mean(
+    bench: Bench,
+    name: str,
+    a: Finding,
+    b: Finding,
+    params: dict[str, Any],
+    joined: Callable[[Trained, Trained], Trained],
+) -> Finding:
+    rows, *both = _shared(a, b)
+    labels, is_val = bench.split.labels[rows], np.isin(rows, bench.split.rows("val"))
+    shares = [np.float32(0.5 / fit_temperature(logits, labels)) for logits in both]
+    logits = shares[0] * both[0] + shares[1] * both[1]
+    trial = replace(
+        a.trial,
+        candidate=name,
+        params=params,
+        val=scores(labels[is_val], softmax(logits[is_val])),
+        cv_macro_f1=scores(labels, softmax(logits))["macro_f1"],
+    )
+    (store := bench.trials(name)).forget_all()
+    store.write(trial)
+
+    def fit(step: Step) -> Trained:
+        one, other = a.fit(step), b.fit(step)
+        for trained, share in zip((one, other), shares, strict=True):
+            trained.weights.update(
+                {n: share * trained.weights[n] for n in SCALED if n in trained.weights}
+            )
+        return replace(
+            joined(one, other),
+            rows=np.union1d(one.rows, other.rows),
+            test_logits=shares[0] * one.test_logits + shares[1] * other.test_logits,
+            is_int8=one.is_int8 or other.is_int8,
         )
 
-    @property
-    def _parts(self) -> tuple[str, str]:
-        return self.patch.probe.name, self.patch.name
+    @functools.cache
+    def nested() -> Nested | None:
+        one, other = a.nested(), b.nested()
+        return one and other and one.blended(other)
+
+    return Finding(
+        rows=rows,
+        logits=logits,
+        trial=trial,
+        params=a.params,
+        shortened=a.shortened,
+        fit=fit,
+        nested=nested,
+    )

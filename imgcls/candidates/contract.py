@@ -49,6 +49,8 @@ class Finding:
     """Gives the model, on all the labels that the step allows."""
     refit: Offer | None = None
     """If `fit` on all labels takes a step of its own."""
+    architecture: Architecture | None = None
+    """Set if its logits can be averaged with another's, by scaling its heads."""
     nested: Callable[[], Nested | None] = lambda: None
     """If it is cheap to fit again on other folds. Asked for only where the test split is thin."""
     at_random: Callable[[], tuple[np.ndarray, np.ndarray] | None] = lambda: None

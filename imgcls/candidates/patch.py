@@ -1,5 +1,6 @@
 """A head on a probe's patch tokens. Cross-validation chooses its depth and its pooling."""
 
+import copy
 import functools
 import math
 from dataclasses import dataclass, replace
@@ -20,7 +21,7 @@ from imgcls.candidates.probe import WORTH_REPEATING, Probe
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.nested import CHECKED_PHOTOS
 from imgcls.features.bank import Features
-from imgcls.hardware import cores
+from imgcls.hardware import cores, release_freed_memory
 from imgcls.models.architecture import Architecture
 from imgcls.models.transformers import with_earlier_exits
 from imgcls.planning.offers import Load, Offer, Standing, Step
@@ -42,6 +43,11 @@ class Patch:
     def standing(self) -> Standing:
         """Once its probe has run, it costs little."""
         return "asked" if self.probe.standing == "asked" else "general"
+
+    @property
+    def at_full_depth(self) -> str:
+        """Names the finding that its probe can be blended with."""
+        return f"{self.name}, at full depth"
 
     def offers(self, bench: Bench) -> list[Offer]:
         if not (encoder := self.probe.encoder(bench)) or not (
@@ -96,6 +102,9 @@ class Patch:
         rows, exits = _rows(bench, encoder, step.photos), with_earlier_exits(encoder)
         # The deepest first: if tokens are missing, its pass gives the others' too.
         tokens = {each.blocks: Features.quickest(bench, each).tokens(rows) for each in exits[::-1]}
+        if step.on_tune:  # each trial reads its own, and a copy leaves them behind
+            tokens = {blocks: copy.copy(stored) for blocks, stored in tokens.items()}
+            release_freed_memory()
         folds, labels = split.folds(rows), split.labels[rows]
         teaches = {fold: split.learnable(rows) & (folds != fold) for fold in np.unique(folds)}
         teaches = {fold: at for fold, at in teaches.items() if len(np.unique(labels[at])) > 1}
@@ -142,7 +151,7 @@ class Patch:
         missed = len(done) - len(heads)
         note = f"the budget left out {missed} of {len(done)} fits" if missed else None
         if whole := [head for head in heads if head.architecture.blocks == encoder.blocks]:
-            bench.findings[self.name] = best_of(whole, self.name, note)
+            bench.findings[self.at_full_depth] = best_of(whole, self.name, note)
         found = best_of(heads, self.name, note)
         return replace(found, params=found.params | _source_params(encoder))
 

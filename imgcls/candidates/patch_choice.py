@@ -136,5 +136,6 @@ def best_of(heads: Sequence[FittedHead], candidate: str, note: str | None) -> Fi
         params=encoder_params(best.architecture),
         shortened=sample_note(used, available) or note,
         fit=best.trained,
+        architecture=best.architecture,
         nested=lambda: best.nested,
     )

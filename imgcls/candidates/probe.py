@@ -67,10 +67,8 @@ class Probe:
         return offers
 
     def search(self, bench: Bench, step: Step) -> Finding:
-        finding = self._on(step.offer.variant).search(bench, step)
-        if step.offer.leaves:
-            bench.findings[self.name] = finding
-        return finding
+        encoder = step.offer.variant
+        return replace(self._on(encoder).search(bench, step), architecture=encoder)
 
     def _encoders(self, bench: Bench) -> list[Architecture]:
         ways, fixed = self.ways, bench.options.image_size

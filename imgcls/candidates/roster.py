@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from imgcls import storage
-from imgcls.candidates.blend import Blend
+from imgcls.candidates.blend import Blend, Ensemble
 from imgcls.candidates.classical import Classical
 from imgcls.candidates.contract import Candidate
 from imgcls.candidates.finetune import Finetune
@@ -61,7 +61,13 @@ def enter_candidates(
         candidates.append(Declared(network, "reference" if is_unchanged else "search"))
     candidates += [OnBestProbe(family, GRIDS[family], probes) for family in families]
     patches = [*map(Patch, probes)]
-    return [*candidates, *patches, *map(Blend, patches), *map(Finetune, patches)]
+    return [
+        *candidates,
+        *patches,
+        *map(Blend, patches),
+        *[Ensemble()] * (len(probes) > 1),
+        *map(Finetune, patches),
+    ]
 
 
 def _choose(study: Study, options: Options) -> tuple[set[str], list[Probe], list[str]]:

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from imgcls.errors import ImgclsError
+from imgcls.models.engine import parts_of
 from imgcls.models.graph import onnx_runtime
 from imgcls.models.model import Model
 from imgcls.models.network import load_net
@@ -23,11 +24,13 @@ TOLERANCE = 1e-3
 class Calibrated(nn.Module):
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.net = load_net(model.card.architecture, model.weights)
+        parts = parts_of(model.card.architecture, model.weights)
+        self.nets = nn.ModuleList(load_net(*part) for part in parts)
         self.temperature = model.card.temperature
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return torch.softmax(self.net(pixels) / self.temperature, dim=1)
+        logits = torch.stack([net(pixels) for net in self.nets]).sum(dim=0)
+        return torch.softmax(logits / self.temperature, dim=1)
 
 
 def export_onnx(model: Model, path: str) -> float:

@@ -74,10 +74,16 @@ class Architecture:
     """Scale each image by its own mean and deviation, not to 0..1."""
     backbone: Backbone | None = None
     layers: tuple[Layer, ...] = ()
-    # No study declares these two, and a study's text is the key by which its runs resume.
+    # No study declares these three, and a study's text is the key by which its runs resume.
     blocks: int | None = field(default=None, repr=False)
     """How many of a transformer's blocks run, if not all."""
     patches: Patches | None = field(default=None, repr=False)
+    partner: "Architecture | None" = field(default=None, repr=False)
+    """Another network on the same pixels, whose logits are added."""
+
+    @property
+    def parts(self) -> list["Architecture"]:
+        return [replace(self, partner=None), self.partner] if self.partner else [self]
 
     @property
     def preprocessing(self) -> Preprocessing:
@@ -92,4 +98,14 @@ class Architecture:
         backbone = Backbone(**fields["backbone"]) if fields["backbone"] else None
         layers = tuple(Layer(**layer) for layer in fields["layers"])
         patches = Patches(**fields["patches"]) if fields.get("patches") else None
-        return replace(cls(**fields), backbone=backbone, layers=layers, patches=patches)
+        partner = cls.from_json(fields["partner"]) if fields.get("partner") else None
+        return replace(
+            cls(**fields), backbone=backbone, layers=layers, patches=patches, partner=partner
+        )
+
+    def without_files(self) -> "Architecture":
+        """Where the weights once lay is no part of a model."""
+        backbone = self.backbone and replace(self.backbone, file=None)
+        return replace(
+            self, backbone=backbone, partner=self.partner and self.partner.without_files()
+        )

@@ -30,9 +30,7 @@ class Card:
     tones: Tones = Tones()
 
     def to_json(self, normalisation: dict[str, Any]) -> dict[str, Any]:
-        architecture = self.architecture
-        if architecture.backbone:  # where the weights once lay is no part of the model
-            architecture = replace(architecture, backbone=replace(architecture.backbone, file=None))
+        architecture = self.architecture.without_files()
         preprocessing = asdict(architecture.preprocessing) | normalisation
         fields = asdict(replace(self, architecture=architecture))
         return {"format": FORMAT, **fields, "preprocessing": preprocessing}

@@ -12,6 +12,7 @@ from imgcls.models.transformers import transformer_of
 Weights = Mapping[str, np.ndarray]
 """Named as `Net` names them."""
 WEIGHT, BIAS = "head.output.weight", "head.output.bias"
+PARTNER = "partner."
 
 
 class Outputs(NamedTuple):
@@ -31,6 +32,27 @@ class Engine(Protocol):
         """A transformer's features and patch tokens, for each of `with_earlier_exits`."""
 
 
+class Pair:
+    """The first gives the features and the heat."""
+
+    def __init__(self, first: Engine, second: Engine) -> None:
+        self.first, self.second = first, second
+        self.is_int8, self.on_gpu = first.is_int8 or second.is_int8, first.on_gpu
+
+    def run(self, pixels: np.ndarray, explain: bool = False) -> Outputs:
+        found = self.first.run(pixels, explain)
+        return found._replace(logits=found.logits + self.second.run(pixels).logits)
+
+    def exits(self, pixels: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        return self.first.exits(pixels)
+
+
+def parts_of(architecture: Architecture, weights: Weights) -> list[tuple[Architecture, Weights]]:
+    own = {name: array for name, array in weights.items() if not name.startswith(PARTNER)}
+    others = {name.removeprefix(PARTNER): weights[name] for name in weights.keys() - own.keys()}
+    return list(zip(architecture.parts, (own, others), strict=False))
+
+
 def open_engine(
     architecture: Architecture,
     weights: Weights,
@@ -39,6 +61,10 @@ def open_engine(
     exits: bool = False,
 ) -> Engine:
     """`int8` holds only where ONNX Runtime does the work. With `exits`, it need not `run`."""
+    if architecture.partner:
+        return Pair(
+            *(open_engine(*part, int8, threads) for part in parts_of(architecture, weights))
+        )
     if transformer_of(architecture) and not has_gpu():
         from imgcls.models.onnx_engine import OnnxEngine
 

@@ -23,6 +23,7 @@ from imgcls.search.folder import record_loss
 from imgcls.search.leaderboard import Leaderboard
 
 DISK_FULL = "No space left on device"
+MOST_PHOTOS_KEPT = 30_000  # a finding holds its features
 
 
 @dataclass
@@ -108,6 +109,9 @@ class Search:
         entry = finish(bench, name, finding, finding.fit(step))
         release_freed_memory()
         self.board.add(entry)
+        bench.findings.pop(name, None)
+        if finding.architecture and len(finding.rows) <= MOST_PHOTOS_KEPT:
+            bench.findings[name] = finding
         if searched:
             bench.terminal.say(f"{name}: refitted on {entry['trained_on']:,} photos")
         else:

@@ -6,12 +6,15 @@ import pytest
 from helpers import AWKWARD_CLASSES, NUMBER_FORMATS, learnable_pixels, untrained_model
 
 from imgcls import ImgclsError
+from imgcls.evaluation.metrics import softmax
 from imgcls.inference import export
 from imgcls.inference.classifier import Classifier
 from imgcls.models import precision
 from imgcls.models.architecture import Architecture, Backbone, Patches
 from imgcls.models.catalog import ARCHITECTURES
+from imgcls.models.engine import PARTNER
 from imgcls.models.graph import onnx_runtime
+from imgcls.models.model import Model
 
 onnxruntime = onnx_runtime()
 CASES = {
@@ -36,6 +39,24 @@ def test_one_file_gives_the_probabilities_of_predict(name, tmp_path, monkeypatch
         monkeypatch.setattr(precision, "fast_dtype", lambda device, dtype=dtype: dtype)
         predicted = [list(p.probabilities.values()) for p in Classifier(model).predict(pixels)]
         np.testing.assert_allclose(exported, predicted, atol=1e-5)
+
+
+def test_an_ensemble_is_one_file_too(tmp_path):
+    first, second = (
+        untrained_model(CASES["lenet"]),
+        untrained_model(replace(CASES["lenet"], standardise=False)),
+    )
+    card = replace(
+        first.card, architecture=replace(CASES["lenet"], partner=second.card.architecture)
+    )
+    both = Model(
+        card, first.weights | {PARTNER + name: array for name, array in second.weights.items()}
+    )
+    pixels, _ = learnable_pixels(card.architecture, 3)
+    expected = softmax(first.outputs(pixels).logits + second.outputs(pixels).logits)
+    export.export_onnx(both, f"{tmp_path}/m.onnx")
+    (found,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"pixels": pixels})
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_a_file_that_disagrees_is_not_kept(tmp_path, monkeypatch):

@@ -18,7 +18,7 @@ def names(job, **options):
     ("job", "count"), [("bridge", 2), ("cracks", 5), ("car_bike", 14), ("car_models", 1)]
 )
 def test_every_job_enters_its_models_and_the_general_ones(job, count):
-    assert len(names(job)) == count + 4 * len(LADDER)
+    assert len(names(job)) == count + 4 * len(LADDER) + 1
 
 
 def test_models_option():

@@ -1,9 +1,13 @@
 """Patch heads and blends, their tokens, and the speed that a user asks for."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.torch
+import timm
+import torch
 from helpers import make_folders, read_csv, save, texture
 from hypothesis import given
 from hypothesis import strategies as st
@@ -110,6 +114,30 @@ def test_test_labels_change_no_model_and_a_blend_is_the_mean(tmp_path):
     np.testing.assert_allclose(blend.weights["head.output.weight"], linear, rtol=1e-3)
     assert Path(first.path, "figures", "score_speed.png").exists()
     assert len(read_csv(f"{first.path}/trials.csv")) == 6 + 4 + 1
+
+
+def test_an_ensemble_joins_two_backbones(tmp_path, monkeypatch):
+    torch.manual_seed(0)
+    safetensors.torch.save_file(
+        timm.create_model("test_resnet").state_dict(), tmp_path / "r.safetensors"
+    )
+    options = tiny_backbone(tmp_path)
+    options["models"] += f",test_resnet={tmp_path}/r.safetensors"
+    monkeypatch.setattr(
+        "imgcls.candidates.blend.soft_f1", lambda *_, turn=itertools.count(): -next(turn)
+    )
+    run = search(hard_photos(tmp_path / "data"), **options)
+    members = entries(run)["ensemble"]["params"]["members"].split(" + ")
+    assert {name.partition("-")[0] for name in members} == {"test_vit", "test_resnet"}
+    assert_scores_are_those_of_the_saved_models(run)
+    pixels = np.stack([np.asarray(texture(n, 32)) for n in range(4)])
+    both, *parts = (imgcls.load(run.model(name)).model for name in ("ensemble", *members))
+    mean = (
+        sum(part.outputs(pixels, exact=True).logits / part.card.temperature for part in parts) / 2
+    )
+    np.testing.assert_allclose(both.outputs(pixels, exact=True).logits, mean, atol=2e-3, rtol=2e-3)
+    assert str(tmp_path) not in Path(run.model("ensemble"), "model.json").read_text()
+    assert imgcls.load(run.model("ensemble")).predict(pixels[0], explain=True)[0].overlay
 
 
 def test_with_few_groups_they_join_the_nested_score(tmp_path):
