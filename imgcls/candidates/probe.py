@@ -62,6 +62,8 @@ class Probe:
                 is_larger = _detail(encoder) > _detail(had)
                 least = int(earlier.photos * (1 if is_larger else WORTH_REPEATING))
                 offer, promise = replace(offer, standing="again"), earlier.macro_f1 + HOPE_OF_MORE
+                if self.standing == "first":  # cheap, and of use to an ensemble even if it trails
+                    promise = max(promise, lead)
             least = min(max(least, offer.least_photos), offer.photos)
             offers.append(replace(offer, least_photos=least, promise=promise))
         return offers
