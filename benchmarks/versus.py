@@ -18,7 +18,6 @@ from common import HERE, IMGCLS, peer_python, split_of, store, stored, timed
 from sklearn.metrics import f1_score
 
 from imgcls.options import results_folder
-from imgcls.report.canvas import ORANGE, panels, png, styled
 from imgcls.run import Run, best_entry
 
 PEERS = {
@@ -71,22 +70,6 @@ def means() -> pd.DataFrame:
     return pd.DataFrame(rows).groupby(["set", "tool"])[["seconds", "macro_f1"]].mean()
 
 
-def plot(table: pd.DataFrame) -> None:
-    sets = [name for name, tool in table.index if tool == "expert"]
-    with styled():
-        row = panels(len(sets), 2.7 * len(sets), 2.9)
-        for axes, name in zip(row, sets, strict=True):
-            runs = table.loc[name]
-            ours = runs[runs.index.isin(BUDGET_SHARES)]
-            axes.plot(ours.seconds, ours.macro_f1, "o-", label="imgcls")
-            axes.plot(*runs.loc["expert"], "s", color=ORANGE, label="expert's script")
-            axes.set(title=name, xlabel="Seconds", xlim=(0, None))
-            axes.margins(y=0.5)
-        row[0].set_ylabel("Test macro-F1")
-        row[0].legend(loc="lower left")
-        (HERE.parent / "docs" / "versus.png").write_bytes(png(row[0]))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="*", type=Path)
@@ -107,9 +90,7 @@ def main() -> None:
             else:
                 result = run_imgcls(data, seed, int(tool.removesuffix("s")), Path(scratch))
         store("versus", f"{data.name}/{tool}/{seed}", result)
-    print(table := means())
-    if set(arguments.only) & BUDGET_SHARES.keys():
-        plot(table)
+    print(means())
 
 
 if __name__ == "__main__":

@@ -69,9 +69,10 @@ class Ensemble:
     def offers(self, bench: Bench) -> list[Offer]:
         if not (names := self._members(bench)):
             return []
-        if (had := bench.results.get(self.name)) and had.params["members"] == " + ".join(names):
-            return []
         first, second = (bench.findings[name] for name in names)
+        had, described = bench.results.get(self.name), _describe(bench, names)
+        if had and described.items() <= had.params.items():
+            return []
         rows, *both = (part[:CHECKED_PHOTOS] for part in _shared(first, second))
         labels = bench.split.labels[rows]
         alone, other = (calibrated(logits, labels) for logits in both)
@@ -80,7 +81,11 @@ class Ensemble:
         ):
             return []
         architecture = replace(first.architecture, partner=second.architecture)
-        return [replace(_offer(bench, self.name, architecture, len(first.rows)), variant=names)]
+        return [
+            replace(
+                _offer(bench, self.name, architecture, len(first.rows)), variant=names, follows=True
+            )
+        ]
 
     def search(self, bench: Bench, step: Step) -> Finding:
         def joined(first: Trained, second: Trained) -> Trained:
@@ -91,9 +96,8 @@ class Ensemble:
             )
 
         first, second = (bench.findings[name] for name in step.offer.variant)
-        params = {"members": " + ".join(step.offer.variant)}
-        found = _mean(bench, self.name, first, second, params, joined)
-        return replace(found, params={"image_size": first.params["image_size"]})
+        params = _describe(bench, step.offer.variant)
+        return replace(_mean(bench, self.name, first, second, params, joined), params={})
 
     def _members(self, bench: Bench) -> tuple[str, str] | None:
         leader, *others = [name for name in bench.results if name in bench.findings] or [""]
@@ -104,6 +108,13 @@ class Ensemble:
             if one.size == other.size and one.backbone != other.backbone and is_as_wide:
                 return leader, name
         return None
+
+
+def _describe(bench: Bench, members: tuple[str, str]) -> dict[str, Any]:
+    """An ensemble is made again when any of this changes."""
+    first, second = (bench.findings[name] for name in members)
+    size, photos = first.params["image_size"], len(_shared(first, second)[0])
+    return {"members": " + ".join(members), "image_size": size, "shared_photos": photos}
 
 
 def _offer(bench: Bench, name: str, architecture: Architecture, photos: int) -> Offer:

@@ -79,9 +79,13 @@ class Finetune:
         return next((name for name in bench.results if name in names), None)
 
     def _architecture(self, bench: Bench, start: str) -> Architecture:
+        if start != self.patch.name and (encoder := self.patch.probe.encoder(bench)):
+            return encoder
         saved = read_card(bench.run.model(start)).architecture
-        patches = saved.patches and replace(saved.patches, members=1)
-        return replace(saved, backbone=self.patch.probe.backbone, patches=patches)
+        assert saved.patches
+        return replace(
+            saved, backbone=self.patch.probe.backbone, patches=replace(saved.patches, members=1)
+        )
 
     def _network(
         self, bench: Bench, architecture: Architecture, depth: float, epochs: int, lr: float = 1

@@ -54,10 +54,8 @@ class Patch:
             room := room_for_patches(bench, encoder)
         ):
             return []
-        photos, earlier = (
-            min(room, bench.results[self.probe.name].photos),
-            bench.results.get(self.name),
-        )
+        rows = _rows(bench, encoder, min(room, bench.results[self.probe.name].photos))
+        photos, earlier = len(rows), bench.results.get(self.name)
         is_on_it = earlier and _source_params(encoder).items() <= earlier.params.items()
         if earlier and is_on_it and photos < WORTH_REPEATING * earlier.photos:
             return []
@@ -66,11 +64,7 @@ class Patch:
             bench.split.scored,
             with_earlier_exits(encoder),
         )
-        lacking = (
-            photos
-            + len(test)
-            - features.count_cached(np.r_[_rows(bench, encoder, photos), test], "tokens")
-        )
+        lacking = photos + len(test) - features.count_cached(np.r_[rows, test], "tokens")
         offers = []
         for epochs in EPOCHS:
             nested = (

@@ -13,15 +13,15 @@ from imgcls.training import gauges
 from imgcls.training.patch_fits import BATCH, LEAST_STEPS
 
 POOLINGS = (6, None)  # a few patches suit a hairline crack, and all of them a whole thing
-WIDTHS = (32, 128)
-MOST_CLASSES = 200  # each patch has a logit for each, in each member
+LEAST_WIDTH = 32
+MOST_CLASSES = 40  # each patch has a logit for each in each member, so more are slow to learn
 NESTED_COST = 3  # fifteen members, in place of five
 
 
 def patch_heads(bench: Bench, members: int = TRAINING_FOLDS + 1) -> list[Patches]:
     named, width = (
         named_as_background(bench.split.classes),
-        min(max(2 * bench.classes, WIDTHS[0]), WIDTHS[1]),
+        max(2 * bench.classes, LEAST_WIDTH),
     )
     background = named[0] if len(named) == 1 else None
     return [

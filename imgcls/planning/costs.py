@@ -66,6 +66,10 @@ class Machine:
             for task, units in loads
         )
 
+    def seconds_alone(self, loads: Iterable[Load]) -> float:
+        """With none of a search's own processes beside it, as when a saved model predicts."""
+        return replace(self, speeds={**self.speeds, CROWDING: 1}).seconds(loads)
+
     def shard_sizes(self, loads: Iterable[Load]) -> tuple[int, int]:
         """Photos in a shard, and shards in a task: a deadline is kept to a shard's time."""
         each = max(self.seconds(loads) * self.slots, 1e-6)

@@ -4,7 +4,7 @@ import bisect
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from imgcls.planning import costs
 from imgcls.planning.costs import Machine, Price
@@ -18,6 +18,7 @@ START_SHARE = 0.05  # of the time left, for starting Ray or Tune
 HORIZON = 3600  # for an optional candidate, when there is no budget
 ENOUGH_PHOTOS = 5000  # beyond these, larger features gain more than further photos do
 ENOUGH_SHARE = 0.6  # and so they do beyond this share of those
+MOST_LEFT_FOR_NEXT = 1 / 3
 SPEED_HEADROOM = 1.1
 STRETCH = 1.35  # a share may be overrun by this much rather than leave photos out
 WITHIN_REACH = 0.02
@@ -58,9 +59,11 @@ class Situation:
 
     def speed(self, offer: Offer) -> float:
         """The photos a second that its saved model can be trusted to predict."""
-        return 1 / max(SPEED_HEADROOM * self.machine.seconds(offer.predict), 1e-9)
+        return 1 / max(SPEED_HEADROOM * self.machine.seconds_alone(offer.predict), 1e-9)
 
     def price(self, offer: Offer, spread: bool = True) -> Price:
+        if self.machine.seconds(offer.leaves) > MOST_LEFT_FOR_NEXT * self.left:
+            offer = replace(offer, leaves=())  # or it would starve what it builds on
         return Price.of(offer, self.machine, self.placement(offer, spread))
 
 

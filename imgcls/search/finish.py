@@ -61,7 +61,9 @@ def finish(bench: Bench, name: str, finding: Finding, trained: Trained) -> dict[
     write_predictions(bench.run, name, arrays)
     save_heat_maps(bench.run, split, model, test)
     redone = float(np.mean(margins(finding.logits) < (model.card.close_call or 0)))
-    seconds = bench.machine.seconds(bench.predicting(trained.architecture, trained.is_int8, redone))
+    seconds = bench.machine.seconds_alone(
+        bench.predicting(trained.architecture, trained.is_int8, redone)
+    )
     return {
         "name": name,
         "status": "shortened" if finding.shortened else "complete",

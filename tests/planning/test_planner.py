@@ -38,6 +38,8 @@ class World:
     slowness: float = 1
     has_cnn: bool = True
     min_speed: float | None = None
+    head_photos: float = 0
+    """The work that each probe leaves time for, as so many photos for MobileNet."""
     cached: dict = field(default_factory=dict)
     results: dict = field(default_factory=dict)
     steps: list = field(default_factory=list)
@@ -69,6 +71,7 @@ class World:
                     cached_held_out=tested * ((name, size) in self.cached),
                     learn=costs.fit_load("linear", None, 5, 1),
                     predict=(Load(name, (size / 224) ** 2),),
+                    leaves=(Load("mobile", self.head_photos),) * bool(self.head_photos),
                 )
         networks = [("cnn", "asked", 30, 32)] * self.has_cnn
         networks += [("tune", "optional", 6, 16)] * ("small" in self.results)
@@ -270,3 +273,11 @@ def test_no_time_goes_on_a_model_that_is_too_slow(world, speed):
         ((task, units),) = step.offer.predict
         assert slots / (CORE[task] * units) >= speed
     assert world.steps or "too slow for --min-speed" in world.stop.reason
+
+
+def test_a_probe_leaves_time_for_its_patch_head_unless_that_would_starve_it():
+    def deadline(head_photos):
+        world = World(MACHINES["laptop"], 2400, 58, has_cnn=False, head_photos=head_photos).run()
+        return world.steps[0][0].encode_by
+
+    assert deadline(300) < deadline(0) == deadline(100_000)
