@@ -19,7 +19,10 @@ def fetch_weights():
 
     from imgcls.candidates.roster import LADDER
 
-    for name in ("mobilenetv2_100.ra_in1k", *(rung.backbone.name for rung in LADDER)):
+    for name in (
+        "mobilenetv2_100.ra_in1k",
+        *(rung.backbone.name for rung in LADDER if not rung.needs),
+    ):
         timm.create_model(name, pretrained=True)
 
 
