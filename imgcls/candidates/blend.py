@@ -45,10 +45,8 @@ class Blend:
         return [replace(offer, standing=self.patch.standing, score=(*offer.score, nested))]
 
     def search(self, bench: Bench, step: Step) -> Finding:
-        probe, patch = (
-            bench.findings[self.patch.probe.name],
-            bench.findings.pop(self.patch.at_full_depth),
-        )
+        probe = bench.findings[self.patch.probe.name]
+        patch = bench.findings.pop(self.patch.at_full_depth)
 
         def joined(head: Trained, linear: Trained) -> Trained:
             return replace(

@@ -131,10 +131,8 @@ class Classical:
         return rows[: max(most, least)], least
 
     def _views(self, bench: Bench) -> list[Features]:
-        plain, augmentation = (
-            Features.quickest(bench, self.estimator.features),
-            self.estimator.augmentation,
-        )
+        plain = Features.quickest(bench, self.estimator.features)
+        augmentation = self.estimator.augmentation
         return [plain, replace(plain, augmentation=augmentation)] if augmentation else [plain]
 
     def _features(self, bench: Bench, step: Step) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -50,21 +50,17 @@ class Patch:
         return f"{self.name}, at full depth"
 
     def offers(self, bench: Bench) -> list[Offer]:
-        if not (encoder := self.probe.encoder(bench)) or not (
-            room := room_for_patches(bench, encoder)
-        ):
+        encoder = self.probe.encoder(bench)
+        if not (encoder and (room := room_for_patches(bench, encoder))):
             return []
         rows = _rows(bench, encoder, min(room, bench.results[self.probe.name].photos))
         photos, earlier = len(rows), bench.results.get(self.name)
         is_on_it = earlier and _source_params(encoder).items() <= earlier.params.items()
         if earlier and is_on_it and photos < WORTH_REPEATING * earlier.photos:
             return []
-        features, test, exits = (
-            Features.quickest(bench, encoder),
-            bench.split.scored,
-            with_earlier_exits(encoder),
-        )
-        lacking = photos + len(test) - features.count_cached(np.r_[rows, test], "tokens")
+        features, exits = Features.quickest(bench, encoder), with_earlier_exits(encoder)
+        needed = np.r_[rows, bench.split.scored]
+        lacking = len(needed) - features.count_cached(needed, "tokens")
         offers = []
         for epochs in EPOCHS:
             nested = (

@@ -57,11 +57,9 @@ class FittedHead:
         return found - WORTH_WAITING * (self.architecture.blocks is None)
 
     def trial(self, candidate: str) -> Trial:
-        blocks, strongest = (
-            encoder_params(self.architecture)["blocks"],
-            self.scored.fit.patches.strongest,
-        )
-        params, given = {"blocks": blocks, "strongest": strongest}, softmax(self.gain * self.logits)
+        params = {"blocks": encoder_params(self.architecture)["blocks"]}
+        params["strongest"] = self.scored.fit.patches.strongest
+        given = softmax(self.gain * self.logits)
         is_val = np.isin(self.held, self.bench.split.rows("val"))
         return Trial(
             *(candidate, storage.content_key(params)[:8], params, "complete"),
@@ -118,10 +116,8 @@ class FittedHead:
 
 def best_of(heads: Sequence[FittedHead], candidate: str, note: str | None) -> Finding:
     split, held = heads[0].bench.split, heads[0].held
-    parts, best = (
-        parts_of(split.units[held]),
-        max(heads, key=lambda h: h.merit(np.ones(len(held), bool))),
-    )
+    parts = parts_of(split.units[held])
+    best = max(heads, key=lambda head: head.merit(np.ones(len(held), bool)))
     blind = BlindChoice.best(
         BlindChoice(parts, h.gain * h.logits, np.array([h.merit(parts != n) for n in range(PARTS)]))
         for h in heads

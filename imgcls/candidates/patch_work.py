@@ -19,10 +19,7 @@ NESTED_COST = 3  # fifteen members, in place of five
 
 
 def patch_heads(bench: Bench, members: int = TRAINING_FOLDS + 1) -> list[Patches]:
-    named, width = (
-        named_as_background(bench.split.classes),
-        max(2 * bench.classes, LEAST_WIDTH),
-    )
+    named, width = named_as_background(bench.split.classes), max(2 * bench.classes, LEAST_WIDTH)
     background = named[0] if len(named) == 1 else None
     return [
         Patches(members=members, width=width, strongest=n, background=background) for n in POOLINGS

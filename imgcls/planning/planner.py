@@ -234,10 +234,8 @@ def _fitting(situation: Situation, price: Price, photos: int, seconds: float) ->
     def affords(start: float) -> bool:
         return start <= START_SHARE * left and left - price.total(photos) > 2 * start
 
-    tune_start, is_early = (
-        machine.pace * costs.TUNE_START,
-        not situation.lead and price.offer.standing == "first",
-    )
+    tune_start = machine.pace * costs.TUNE_START
+    is_early = not situation.lead and price.offer.standing == "first"
     on_ray = affords(machine.ray_start) and not is_early
     on_tune = on_ray and affords(machine.ray_start + tune_start)
     start = machine.ray_start * on_ray + tune_start * on_tune
