@@ -84,6 +84,7 @@ def predict(
     *,
     out: str | None = None,
     tile: bool = False,
+    tile_size: int | None = None,
     explain: str | None = None,
     background: str | None = None,
     address: str | None = None,
@@ -99,11 +100,13 @@ def predict(
     out
         The CSV file to write. Default: standard output.
     tile
-        Classify overlapping tiles at the training photos' scale. For large photos.
+        Map large photos tile by tile, and outline and measure each defect.
+    tile_size
+        The width, in pixels, that shows as much as a training photo. Default: theirs.
     explain
         A folder for heat-map overlays and a gallery ranked for review.
     background
-        With --tile, the class that means "nothing here".
+        The class that means "nothing here", and so has no map.
     address
         A Ray cluster to spread the work over.
     """
@@ -121,6 +124,7 @@ def predict(
         paths,
         out=out,
         tile=tile,
+        tile_size=tile_size,
         explain=explain,
         background=background,
         on_cluster=on_cluster,
@@ -161,7 +165,7 @@ def evaluate(
 
 
 @app.command
-def export(model: str, /, *, onnx: str) -> None:
+def export(model: str, /, *, onnx: str, int8: bool = False, photos: str | None = None) -> None:
     """Write a model as one ONNX file, checked against the original.
 
     Parameters
@@ -170,13 +174,29 @@ def export(model: str, /, *, onnx: str) -> None:
         A saved model's folder, or a run's.
     onnx
         The file to write.
+    int8
+        Store the weights in 8 bits, at a quarter of the size.
+    photos
+        A folder of photos on which to compare it with `predict`. Default: the run's test photos.
     """
     with Terminal(sys.stderr).live() as terminal:
         terminal.doing("Exporting, and checking the file with ONNX Runtime")
         from imgcls.inference.export import export_onnx
+        from imgcls.inference.inputs import find_files
+        from imgcls.inference.provenance import tested_photos
 
-        difference = export_onnx(imgcls.load(model).model, onnx)
-    print(f"Wrote {onnx}. Its probabilities are within {difference:.1e} of the model's in fp32.")
+        files = find_files([photos]) if photos else tested_photos(storage.absolute(model))
+        done = export_onnx(imgcls.load(model).model, onnx, int8, files)
+    print(f"Wrote {onnx}: {done.size / 1e6:.1f} MB.")
+    if not int8:
+        print(f"Its probabilities are within {done.difference:.1e} of the model's in fp32.")
+    if done.photos:
+        share = f"{done.agreeing:,} of {done.photos:,} photos ({done.agreeing / done.photos:.1%})"
+        print(f"It gives the label that `predict` gives on {share}.")
+    else:
+        print(
+            "There were no photos on which to compare it with `predict`: name some with --photos."
+        )
 
 
 @app.command

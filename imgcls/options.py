@@ -42,6 +42,8 @@ class Options:
     """Ray cluster to use. Default: RAY_ADDRESS, or a private one on this machine."""
     recall: str | None = None
     """CLASS=0.95 stores a review threshold that finds that share of the class."""
+    background: str | None = None
+    """The class that means "nothing here", if its name does not say so."""
     min_speed: float | None = None
     """Choose the best model that predicts this many photos a second here."""
     image_size: int | None = None

@@ -73,7 +73,8 @@ class FittedHead:
         split, features = self.bench.split, self._features
         is_val = np.isin(self.rows, split.rows("val"))
         train, val = (features.of(self.rows[at][:FEATURE_SAMPLE])[1] for at in (~is_val, is_val))
-        state, classes = self.scored.weights | {"gain": self.gain}, self.bench.classes
+        state = self.scored.weights | {"gain": self.gain, "map_gain": self.gain}
+        classes = self.bench.classes
         head = PatchHead(self.scored.fit.patches, state["first"].shape[1], classes)
         head.load_state_dict(as_tensors(state))
         weights = {f"patches.{name}": array for name, array in state.items()}

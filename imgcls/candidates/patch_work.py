@@ -3,7 +3,7 @@
 import functools
 
 from imgcls.bench import Bench
-from imgcls.data.background import named_as_background
+from imgcls.data.background import background_class
 from imgcls.data.split import TRAINING_FOLDS
 from imgcls.features.bank import Features
 from imgcls.models.architecture import Architecture, Patches
@@ -19,8 +19,8 @@ NESTED_COST = 3  # fifteen members, in place of five
 
 
 def patch_heads(bench: Bench, members: int = TRAINING_FOLDS + 1) -> list[Patches]:
-    named, width = named_as_background(bench.split.classes), max(2 * bench.classes, LEAST_WIDTH)
-    background = named[0] if len(named) == 1 else None
+    background = background_class(bench.split.classes, bench.options.background)
+    width = max(2 * bench.classes, LEAST_WIDTH)
     return [
         Patches(members=members, width=width, strongest=n, background=background) for n in POOLINGS
     ]

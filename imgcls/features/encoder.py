@@ -88,7 +88,7 @@ class Pass:
         if has_exits:
             exits, tokens = zip(*engine.exits(pixels), strict=True)
         else:
-            features, logits, _ = engine.run(pixels)
+            features, logits = engine.run(pixels)[:2]
             exits, tokens = (features,), ()
         seconds = clock() - started
         for store, features in zip(self.stores, exits, strict=False):

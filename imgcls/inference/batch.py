@@ -10,16 +10,19 @@ from collections.abc import Callable, Iterator, Sequence
 from imgcls import storage
 from imgcls.errors import ImgclsError
 from imgcls.inference.classifier import Classifier, Prediction
+from imgcls.inference.coco import CocoFile
 from imgcls.inference.gallery import Gallery
-from imgcls.inference.inputs import expand
-from imgcls.inference.tiles import background_class
+from imgcls.inference.inputs import find_files
+from imgcls.inference.tiles import tile_shape
 from imgcls.models.saving import load_model
 from imgcls.tables import TableWriter, table_like, writing_table
 from imgcls.terminal import Terminal, counted
 
 FAR_LARGER = 9  # in area
 BOX = ("left", "top", "right", "bottom")
+REGION_COLUMNS = ("path", "class", "score", *BOX, "area", "length")
 SCORE_COLUMNS = "(\0p_[^\0]*)+"
+NO_BACKGROUND = 'No class means "nothing here", so every class is mapped; --background names one.'
 REVIEW = re.compile("|unsure|unfamiliar|unsure; unfamiliar|possible .*", re.DOTALL)
 
 
@@ -31,22 +34,30 @@ def predict_to_files(
     tile: bool = False,
     explain: str | None = None,
     background: str | None = None,
+    tile_size: int | None = None,
     on_cluster: Callable[..., Iterator[Prediction]] | None = None,
 ) -> None:
     """`on_cluster` takes the place of `Classifier.stream`."""
-    files = _find_files(paths, out)
+    if out and not out.lower().endswith(".csv"):
+        raise ImgclsError(f"--out {out} must be a .csv file.")
+    files = find_files(paths)
     classifier, terminal = Classifier(load_model(storage.absolute(model))), Terminal(sys.stderr)
     card, scores = classifier.card, [f"p_{name}" for name in classifier.classes]
-    focus = (card.recall["class"], True) if card.recall else None
-    tiles_out, trained_on = None, "×".join(map(str, card.photo_size))
+    index, trained_on = classifier.model.background(background), "×".join(map(str, card.photo_size))
+    shown = [name for n, name in enumerate(card.classes) if n != index]
+    focus, stem = (card.recall["class"], True) if card.recall else None, None
     if tile:
-        background = card.classes[background_class(card, background)]
-        terminal.say(f"Tiles of {trained_on} px; background class: {background}.")
-        focus = (background, False)
-        tiles_out, explain = _tile_destinations(out, explain)
-        if not tiles_out:
-            terminal.say("Add --out or --explain to keep each tile's scores and the overlays.")
-    gallery = Gallery(explain, card.name, focus) if explain else None
+        width, height = tile_shape(card, tile_size)
+        if index is None:
+            terminal.say(f"Tiles of {width}×{height} px. {NO_BACKGROUND}")
+        else:
+            terminal.say(f"Tiles of {width}×{height} px; background class: {card.classes[index]}.")
+            focus = card.classes[index], False
+        stem, explain = _tile_destinations(out, explain)
+        if not stem:
+            terminal.say("Add --out or --explain to keep the regions and the overlays.")
+    gallery = Gallery(explain, card.name, focus, shown if tile else []) if explain else None
+    coco = CocoFile(f"{stem}regions.json", card.name, shown, files) if stem else None
     here = functools.partial(Classifier.stream, on_tiles=terminal.counting_within("tile"))
     stream = on_cluster if on_cluster and len(files) > 1 else here
     large_area = FAR_LARGER * max(math.prod(card.photo_size), 224**2)
@@ -54,18 +65,24 @@ def predict_to_files(
     with contextlib.ExitStack() as stack:
         columns = ("path", "label", "confidence", *scores, "review", "error")
         photos = stack.enter_context(writing_table(out, columns, _is_predictions))
-        tiles = tiles_out and stack.enter_context(
-            writing_table(tiles_out, ("path", *BOX, *scores), _is_tiles)
-        )
+        if stem:
+            tiles, regions = (
+                stack.enter_context(writing_table(f"{stem}{name}.csv", columns, is_ours))
+                for name, columns, is_ours in (
+                    ("tiles", ("path", *BOX, *scores), _is_tiles),
+                    ("regions", REGION_COLUMNS, _is_regions),
+                )
+            )
         if out or not sys.stdout.isatty():
             stack.enter_context(terminal.live())
         advance = terminal.counting("Classifying", len(files))
-        for found in stream(
-            classifier, files, tile=tile, explain=bool(gallery), background=background
-        ):
+        settings = {"tile": tile, "tile_size": tile_size, "background": background}
+        for found in stream(classifier, files, explain=bool(gallery), **settings):
             photos.write(_row(found))
-            if tiles:
+            if coco:
                 _write_tiles(tiles, found, scores)
+                _write_regions(regions, found)
+                coco.add(found)
             if gallery:
                 gallery.add(found)
             unreadable += bool(found.error)
@@ -80,27 +97,25 @@ def predict_to_files(
             f"{counted(large, 'photo')} far larger than the {trained_on} px that the model trained "
             "on had to be shrunk, which can erase small defects: try --tile."
         )
-    for written in filter(None, (out, tiles_out, gallery and gallery.write())):
+    tables = (f"{stem}tiles.csv", f"{stem}regions.csv", coco.write()) if coco else ()
+    for written in filter(None, (out, *tables, gallery and gallery.write())):
         terminal.say(f"Wrote {written}")
 
 
-def _find_files(paths: Sequence[str], out: str | None) -> list[str]:
-    for path in paths:
-        if not (storage.is_file(found := storage.absolute(path)) or storage.is_folder(found)):
-            raise ImgclsError(f"{path} does not exist.")
-    if out and not out.lower().endswith(".csv"):
-        raise ImgclsError(f"--out {out} must be a .csv file.")
-    if not (files := [str(file) for file in expand(paths)]):
-        raise ImgclsError(f"There are no images in {', '.join(paths)}.")
-    return files
-
-
 def _tile_destinations(out: str | None, explain: str | None) -> tuple[str | None, str | None]:
-    """The table of tiles, and the folder of overlays."""
+    """How the names of the files of tiles and regions begin, and the folder of overlays."""
     if not out:
-        return explain and f"{explain}/tiles.csv", explain
+        return explain and f"{explain.rstrip('/')}/", explain
     stem = out[: -len(".csv")]
-    return f"{stem}-tiles.csv", explain or (None if storage.is_remote(stem) else f"{stem}-overlays")
+    return f"{stem}-", explain or (None if storage.is_remote(stem) else f"{stem}-overlays")
+
+
+def _write_regions(table: TableWriter, prediction: Prediction) -> None:
+    for region in prediction.regions:
+        measures = round(region.score, 6), *region.box, round(region.area), round(region.length)
+        table.write(
+            dict(zip(REGION_COLUMNS, (prediction.path, region.label, *measures), strict=True))
+        )
 
 
 def _write_tiles(table: TableWriter, prediction: Prediction, scores: Sequence[str]) -> None:
@@ -134,4 +149,7 @@ _is_predictions = table_like(
 _is_tiles = table_like(
     "\0".join(("path", *BOX)) + SCORE_COLUMNS,
     lambda row: all(float(cell) >= 0 for name, cell in row.items() if name != "path"),
+)
+_is_regions = table_like(
+    "\0".join(REGION_COLUMNS), lambda row: all(float(row[name]) >= 0 for name in REGION_COLUMNS[2:])
 )

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -12,15 +12,18 @@ from imgcls.data.formats import UnreadableImageError
 from imgcls.errors import ImgclsError
 from imgcls.hardware import map_in_threads, reuse_freed_blocks
 from imgcls.inference.inputs import Source, expand, open_source
-from imgcls.inference.tiles import OnTiles, TileScores, background_class, score_tiles
+from imgcls.inference.tiles import OnTiles, TileScores, scan, tile_shape
+from imgcls.models.maps import shown_classes
 from imgcls.models.model import Model
 from imgcls.report.pictures import overlay, thumbnail
+
+if TYPE_CHECKING:
+    from imgcls.inference.regions import Region
 
 BATCH = 64
 UNSURE_BELOW = 0.8
 UNFAMILIAR_TILES = 0.25  # of ordinary tiles one in a hundred is, by the limit's own definition
 OVERLAY_SIDE = 448
-TILED_OVERLAY_SIDE = 1600
 
 
 @dataclass
@@ -34,6 +37,10 @@ class Prediction:
     """Why a person should look: `unsure`, `unfamiliar`, or `possible CLASS`."""
     error: str | None = None
     size: tuple[int, int] | None = None
+    maps: dict[str, np.ndarray] = field(default_factory=dict, repr=False)
+    """For each class but the background, probabilities that span the upright photo."""
+    regions: list["Region"] = field(default_factory=list, repr=False)
+    """Strongest first."""
     tiles: TileScores | None = field(default=None, repr=False)
     overlay: Image.Image | None = field(default=None, repr=False)
 
@@ -57,13 +64,18 @@ class Classifier:
         tile: bool = False,
         explain: bool = False,
         background: str | None = None,
+        tile_size: int | None = None,
     ) -> list[Prediction]:
         """One prediction for each image, in order.
 
         `images` is a file, folder, s3:// address, bytes, open file, PIL image or array, or any
         iterable of them.
         """
-        return list(self.stream(images, tile=tile, explain=explain, background=background))
+        return list(
+            self.stream(
+                images, tile=tile, explain=explain, background=background, tile_size=tile_size
+            )
+        )
 
     def stream(
         self,
@@ -72,6 +84,7 @@ class Classifier:
         tile: bool = False,
         explain: bool = False,
         background: str | None = None,
+        tile_size: int | None = None,
         on_tiles: OnTiles | None = None,
     ) -> Iterator[Prediction]:
         """Like `predict`, but lazy: memory does not grow with the number of images."""
@@ -83,16 +96,19 @@ class Classifier:
             raise ImgclsError(
                 f"{self.card.name} has no feature map to explain: choose another model."
             )
+        if tile_size is not None and not tile:
+            raise ImgclsError("--tile-size needs --tile.")
         reuse_freed_blocks()
+        index = self.model.background(background)
         if tile:
-            index = background_class(self.card, background)
+            shape = tile_shape(self.card, tile_size)
             for source in expand(images):
-                yield self._predict_tiled(source, index, explain, on_tiles)
+                yield self._traced(source, shape, index, explain, on_tiles)
             return
         prepared = map_in_threads(lambda source: self._prepare(source, explain), expand(images))
         while batch := list(itertools.islice(prepared, BATCH)):
             if readable := [item for item in batch if item.pixels is not None]:
-                self._classify(readable, explain)
+                self._classify(readable, explain, index)
             yield from (item.prediction for item in batch)
 
     def _prepare(self, source: Source, explain: bool) -> _Prepared:
@@ -107,12 +123,12 @@ class Classifier:
         preview = thumbnail(decoded.image, OVERLAY_SIDE) if explain else None
         return _Prepared(prediction, preprocessing.resize(decoded.image), preview)
 
-    def _classify(self, batch: list[_Prepared], explain: bool) -> None:
+    def _classify(self, batch: list[_Prepared], explain: bool, background: int | None) -> None:
         pixels = np.stack([item.pixels for item in batch if item.pixels is not None])
-        features, logits, heat_maps = self.model.outputs(pixels, explain)
-        probabilities, recall = self.model.probabilities(logits), self.card.recall
+        found = self.model.outputs(pixels, explain)
+        probabilities, recall = self.model.probabilities(found.logits), self.card.recall
         explained = probabilities.argmax(axis=1)
-        unfamiliar = self.model.is_unfamiliar(features)
+        unfamiliar = self.model.is_unfamiliar(found.features)
         for row, item in enumerate(batch):
             prediction = self._decide(item.prediction, probabilities[row])
             if recall and prediction.probabilities[recall["class"]] >= recall["threshold"]:
@@ -120,39 +136,51 @@ class Classifier:
                 explained[row] = self.classes.index(recall["class"])  # what the reviewer looks for
             if unfamiliar[row]:
                 prediction.review.append("unfamiliar")
-        if heat_maps:
-            for item, heat in zip(batch, heat_maps(explained), strict=True):
+        if explain:
+            names = [self.classes[n] for n in shown_classes(len(self.classes), background)]
+            maps = np.moveaxis(self.model.maps(found, background), -1, 1)
+            heats = self.model.heat(found, background, explained)
+            for item, of_classes, heat in zip(batch, maps, heats, strict=True):
+                item.prediction.maps = dict(zip(names, of_classes.copy(), strict=True))
                 item.prediction.overlay = item.preview and overlay(item.preview, heat)
 
-    def _predict_tiled(
-        self, source: Source, background: int, explain: bool, on_tiles: OnTiles | None
+    def _traced(
+        self,
+        source: Source,
+        tile: tuple[int, int],
+        background: int | None,
+        explain: bool,
+        on_tiles: OnTiles | None,
     ) -> Prediction:
+        from imgcls.inference.tracing import (
+            illustrated,
+            trace,
+        )  # SciPy and OpenCV are slow to import
+
         prediction = Prediction(source if isinstance(source, str) else None)
         try:
             image = open_source(source, None, self.card.tones).image
+            scanned = scan(self.model, image, tile, background, on_tiles)
         except UnreadableImageError as error:
             prediction.error = str(error)
             return prediction
-        prediction.size = image.size
-        prediction.tiles = tiles = score_tiles(self.model, image, background, on_tiles)
-        self._decide(prediction, tiles.photo)
-        prediction.review = self._review_tiles(tiles, background)
+        traced = trace(self.card, scanned, image.size, background)
+        prediction.size, prediction.tiles = image.size, scanned.tiles
+        prediction.maps, prediction.regions = traced.maps, traced.regions
+        self._decide(prediction, traced.probabilities)
+        if background is not None:
+            is_defect = prediction.label != self.classes[background]
+            prediction.review = [f"possible {prediction.label}"] * is_defect
+        if recall := self.card.recall:  # its promise is about one tile, whatever surrounds it
+            strongest = scanned.tiles.probabilities[:, self.classes.index(recall["class"])].max()
+            flag = f"possible {recall['class']}"
+            if strongest >= recall["threshold"] and flag not in prediction.review:
+                prediction.review.insert(0, flag)
+        if scanned.unfamiliar_share >= UNFAMILIAR_TILES:
+            prediction.review.append("unfamiliar")
         if explain:
-            prediction.overlay = overlay(thumbnail(image, TILED_OVERLAY_SIDE), tiles.heat**2)
+            prediction.overlay, prediction.regions = illustrated(image, traced)
         return prediction
-
-    def _review_tiles(self, tiles: TileScores, background: int) -> list[str]:
-        """What would flag a tile on its own flags its photo, whose score can drown one tile."""
-        strongest = tiles.probabilities.max(axis=0)
-        possible = (strongest >= UNSURE_BELOW) | (tiles.photo == tiles.photo.max())
-        possible[background] = False
-        if recall := self.card.recall:
-            sought = self.classes.index(recall["class"])
-            possible[sought] |= strongest[sought] >= recall["threshold"]
-        review = [f"possible {self.classes[c]}" for c in np.argsort(-strongest) if possible[c]]
-        if not review and tiles.probabilities[:, background].min() < UNSURE_BELOW:
-            review.append("unsure")
-        return review + ["unfamiliar"] * (tiles.unfamiliar_share >= UNFAMILIAR_TILES)
 
     def _decide(self, prediction: Prediction, probabilities: np.ndarray) -> Prediction:
         prediction.label = self.classes[int(probabilities.argmax())]

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,16 @@ def expand(images: Any) -> Iterator[Source]:
             f"Cannot classify a {type(images).__name__}: pass paths, bytes, open files, PIL "
             "images or arrays."
         )
+
+
+def find_files(paths: Sequence[str]) -> list[str]:
+    """The photos that a command was given."""
+    for path in paths:
+        if not (storage.is_file(found := storage.absolute(path)) or storage.is_folder(found)):
+            raise ImgclsError(f"{path} does not exist.")
+    if not (files := [str(file) for file in expand(paths)]):
+        raise ImgclsError(f"There are no images in {', '.join(paths)}.")
+    return files
 
 
 def open_source(source: Source, needed: int | None, tones: Tones) -> Decoded:

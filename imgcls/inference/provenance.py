@@ -12,6 +12,7 @@ from imgcls.data.seen import Seen
 from imgcls.errors import ImgclsError
 from imgcls.models.files import SEEN, read_model_files, write_model_files
 from imgcls.run import Run
+from imgcls.tables import read_table
 
 
 def pull(run: Run, destination: str, model: str | None = None) -> None:
@@ -32,11 +33,22 @@ def pull(run: Run, destination: str, model: str | None = None) -> None:
 
 def seen_in_run(model: str) -> Seen | None:
     """A model of format 1 has no record, but its run lists photos that may still be there."""
-    run = Run(re.sub(r"/(best|models/[^/]+)$", "", model))
-    split = f"{run.path}/split.csv"
-    if storage.is_file(split) and storage.is_file(f"{run.path}/{RUN_MARKER}"):
+    if run := _run_around(model):
+        split = f"{run.path}/split.csv"
         with contextlib.suppress(ImgclsError):
             training = [entry for entry in read_manifest(split).entries if entry.split == "train"]
             photos, _ = inspect_photos(training, split, default_cache())
             return Seen.of(photos, run.origin["options"]["groups"])
     return None
+
+
+def tested_photos(model: str) -> list[str]:
+    """Where the test photos were, if the model still lies in its run."""
+    rows = read_table(f"{run.path}/split.csv") if (run := _run_around(model)) else []
+    return [row["path"] for row in rows if row.get("split") == "test"]
+
+
+def _run_around(model: str) -> Run | None:
+    run = Run(re.sub(r"/(best|models/[^/]+)$", "", model))
+    is_whole = all(storage.is_file(f"{run.path}/{name}") for name in ("split.csv", RUN_MARKER))
+    return run if is_whole else None

@@ -1,82 +1,158 @@
-"""Scoring a large photo through overlapping tiles of the size that the model was trained on."""
+"""Mapping a large photo through tiles that show as much as a training photo does."""
 
-from collections.abc import Callable
+import heapq
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
-from imgcls.data.background import named_as_background
+from imgcls.data.formats import UnreadableImageError
 from imgcls.errors import ImgclsError
-from imgcls.evaluation.metrics import softmax
+from imgcls.hardware import map_in_threads
 from imgcls.models.card import Card
+from imgcls.models.maps import map_probabilities, shown_classes
 from imgcls.models.model import Model
+from imgcls.models.transformers import map_side
 
 OnTiles = Callable[[int, int], None]
 """Told how many of a photo's tiles are done, and of how many."""
+Box = tuple[int, int, int, int]
+"""Left, top, right and bottom, in the upright photo's pixels."""
+Place = tuple[int, int]
+"""The row and column of a tile's first cell."""
 
-TILES_AT_ONCE = 64
+TILES_AT_ONCE = 128
+COARSE_SIDE = 4  # cells along a tile, for a model that scores it as a whole
+SECOND_LOOKS, LEAST_LOOKS = 1 / 8, 96
+LEAST_TILE, MOST_TILES = 16, 20_000
+FAMILIARITY_SAMPLE = 64
 
 
 @dataclass(frozen=True)
 class TileScores:
-    boxes: list[tuple[int, int, int, int]]
-    """Left, top, right and bottom in the upright photo's pixels, row by row."""
+    boxes: list[Box]
+    """Row by row."""
     probabilities: np.ndarray
-    photo: np.ndarray
-    heat: np.ndarray
-    """For each patch between tile edges, the probability of anything but the background."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    tiles: TileScores
+    odds: np.ndarray
+    """As `Model.cell_odds`, spanning the photo: (rows, columns, classes but the background)."""
+    side: int
+    """Cells along a tile."""
     unfamiliar_share: float
 
 
-def background_class(card: Card, given: str | None) -> int:
-    """The class that means "nothing here": the one so named, or else the commonest in training."""
-    if given is not None:
-        if given not in card.classes:
-            raise ImgclsError(f"--background {given!r} is not one of {', '.join(card.classes)}.")
-        return card.classes.index(given)
-    named = named_as_background(card.classes)
-    return max(named or range(len(card.classes)), key=lambda index: card.class_counts[index])
+def tile_shape(card: Card, width: int | None) -> tuple[int, int]:
+    """Width and height, in the training photos' proportions."""
+    if width is not None and not width >= LEAST_TILE:
+        raise ImgclsError(f"--tile-size must be at least {LEAST_TILE} px, not {width}.")
+    scale = width / card.photo_size[0] if width else 1
+    return round(card.photo_size[0] * scale), max(1, round(card.photo_size[1] * scale))
 
 
-def tile_starts(length: int, tile: int) -> np.ndarray:
-    """Evenly spaced from edge to edge, overlapping by half or a little more."""
-    steps = int(np.ceil((length - tile) / max(1, tile // 2)))
-    return np.linspace(0, length - tile, steps + 1).round().astype(int)
+def tile_starts(cells: int, side: int) -> list[int]:
+    """Every second one covers the length from edge to edge, and the rest straddle their seams."""
+    steps = 2 * (math.ceil(cells / side) - 1)
+    return np.linspace(0, cells - side, steps + 1).round().astype(int).tolist()
 
 
-def score_tiles(
-    model: Model, image: Image.Image, background: int, on_tiles: OnTiles | None = None
-) -> TileScores:
-    width, height = np.minimum(model.card.photo_size, image.size).tolist()
-    lefts, tops = (
-        tile_starts(image.width, width).tolist(),
-        tile_starts(image.height, height).tolist(),
-    )
-    boxes = [(x, y, x + width, y + height) for y in tops for x in lefts]
-    resize, logits, unfamiliar = model.card.architecture.preprocessing.resize, [], 0
-    for done in range(0, len(boxes), TILES_AT_ONCE):
-        if on_tiles:
-            on_tiles(done, len(boxes))
-        pixels = [resize(image.crop(box)) for box in boxes[done : done + TILES_AT_ONCE]]
-        features, found, _ = model.outputs(np.stack(pixels))
-        logits.append(found)
-        unfamiliar += int(model.is_unfamiliar(features).sum())
-    probabilities = model.probabilities(np.concatenate(logits))
-    photo, heat = score_photo(probabilities.reshape(len(tops), len(lefts), -1), background)
-    return TileScores(boxes, probabilities, photo, heat, unfamiliar / len(boxes))
+class Canvas:
+    """The mean of the tiles' cells. A tile counts least at its edges, where it sees least."""
+
+    def __init__(self, rows: int, columns: int, classes: int, side: int) -> None:
+        taper = np.sin(np.pi * (np.arange(side, dtype=np.float32) + 0.5) / side)
+        self.side, self.taper = side, np.outer(taper, taper)
+        self.total = np.zeros((rows, columns, classes), np.float32)
+        self.weight = np.zeros((rows, columns), np.float32)
+
+    def add(self, place: Place, odds: np.ndarray) -> None:
+        self.total[self._under(place)] += self.taper[..., None] * odds
+        self.weight[self._under(place)] += self.taper
+
+    def mean(self) -> np.ndarray:
+        return self.total / self.weight[..., None]
+
+    def most_telling(self, places: Sequence[Place], count: int) -> list[Place]:
+        """Those that would most change the cells in doubt, each given the ones before it."""
+        chances, weight = map_probabilities(self.mean()).max(axis=-1), self.weight.copy()
+        doubt = chances * (1 - chances)
+
+        def loss(place: Place) -> float:
+            under = self._under(place)
+            return -float((doubt[under] * self.taper / (weight[under] + self.taper)).sum())
+
+        waiting, chosen = sorted((loss(place), place) for place in places), list[Place]()
+        while waiting and len(chosen) < count:
+            then, place = heapq.heappop(waiting)
+            if (now := loss(place)) > then:  # a neighbour has been chosen since
+                heapq.heappush(waiting, (now, place))
+            else:
+                chosen.append(place)
+                weight[self._under(place)] += self.taper
+        return chosen
+
+    def _under(self, place: Place) -> tuple[slice, slice]:
+        return slice(place[0], place[0] + self.side), slice(place[1], place[1] + self.side)
 
 
-def score_photo(grid: np.ndarray, background: int) -> tuple[np.ndarray, np.ndarray]:
-    """A photo's class probabilities, and its heat map, from its grid of tile probabilities.
+def scan(
+    model: Model,
+    image: Image.Image,
+    tile: tuple[int, int],
+    background: int | None,
+    on_tiles: OnTiles | None = None,
+) -> Scan:
+    """Tiles cover the photo once, and then a second time across the seams.
 
-    A real defect shows in every tile that overlaps it, so each patch takes the mean log-odds of its
-    tiles, which quiets lone false alarms. The photo takes the root mean square of the patches'
-    odds: their maximum would grow with its size, and their mean would drown a small defect.
+    A patch head needs those second looks only where it is in doubt. Other models get them all.
     """
-    log_p = np.log(grid.clip(1e-12))
-    log_odds = np.pad(log_p - log_p[..., background, None], ((1, 1), (1, 1), (0, 0)), mode="edge")
-    patches = (log_odds[1:, 1:] + log_odds[1:, :-1] + log_odds[:-1, 1:] + log_odds[:-1, :-1]) / 4
-    flat = patches.reshape(-1, grid.shape[-1])
-    odds = np.sqrt(np.exp(2 * flat).mean(axis=0))
-    return odds / odds.sum(), 1 - softmax(flat)[:, background].reshape(patches.shape[:2])
+    architecture, (width, height) = model.card.architecture, np.minimum(tile, image.size).tolist()
+    if (needed := math.ceil(image.width / width) * math.ceil(image.height / height)) > MOST_TILES:
+        raise UnreadableImageError(
+            f"{needed:,} tiles are more than {MOST_TILES:,}: give a larger --tile-size"
+        )
+    side = map_side(architecture) or COARSE_SIDE
+    rows, columns = math.ceil(side * image.height / height), math.ceil(side * image.width / width)
+    tops, lefts = tile_starts(rows, side), tile_starts(columns, side)
+    first = list(itertools.product(tops[::2], lefts[::2]))
+    others = sorted(set(itertools.product(tops, lefts)) - set(first))
+    allowed = max(int(SECOND_LOOKS * len(first)), LEAST_LOOKS - len(first))
+    looks = min(allowed, len(others)) if architecture.traces else len(others)
+    canvas = Canvas(rows, columns, len(shown_classes(len(model.card.classes), background)), side)
+    logits: dict[Place, np.ndarray] = {}
+    sampled, features = set(first[:: math.ceil(len(first) / FAMILIARITY_SAMPLE)]), []
+
+    def box(place: Place) -> Box:
+        top = round(place[0] * (image.height - height) / max(1, rows - side))
+        left = round(place[1] * (image.width - width) / max(1, columns - side))
+        return left, top, left + width, top + height
+
+    def pixels(place: Place) -> np.ndarray:
+        return architecture.preprocessing.resize(image.crop(box(place)))
+
+    def look_at(places: list[Place]) -> None:
+        for start in range(0, len(places), TILES_AT_ONCE):
+            if on_tiles:
+                on_tiles(len(logits), len(first) + looks)
+            batch = places[start : start + TILES_AT_ONCE]
+            found = model.through(model.quickest, np.stack(list(map_in_threads(pixels, batch))))
+            logits.update(zip(batch, found.logits, strict=True))
+            features.append(found.features[[place in sampled for place in batch]])
+            for place, odds in zip(batch, model.cell_odds(found, background), strict=True):
+                canvas.add(place, odds)
+
+    if looks == len(others):
+        look_at(first + others)
+    else:
+        look_at(first)
+        look_at(canvas.most_telling(others, looks))
+    places = sorted(logits)
+    probabilities = model.probabilities(np.stack([logits[place] for place in places]))
+    unfamiliar = float(model.is_unfamiliar(np.concatenate(features)).mean())
+    return Scan(TileScores(list(map(box, places)), probabilities), canvas.mean(), side, unfamiliar)

@@ -90,6 +90,11 @@ class Architecture:
         return Preprocessing(self.size, self.grey)
 
     @property
+    def traces(self) -> bool:
+        """Whether it scores each patch, and so can outline a defect."""
+        return any(part.patches for part in self.parts)
+
+    @property
     def has_feature_map(self) -> bool:
         return self.backbone is not None or any(layer.kind == "conv" for layer in self.layers)
 

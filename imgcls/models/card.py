@@ -21,6 +21,8 @@ class Card:
     photo_size: list[int] = field(default_factory=list)
     """The training photos' median width and height."""
     class_counts: list[int] = field(default_factory=list)
+    background: str | None = None
+    """If the user named one."""
     temperature: float = 1.0
     close_call: float | None = None
     """Set if it may run in int8: a photo whose two best logits are nearer goes again in fp32."""

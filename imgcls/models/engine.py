@@ -1,6 +1,6 @@
 """What runs a network's weights: ONNX Runtime for a plain transformer on a CPU, or else torch."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -18,8 +18,10 @@ PARTNER = "partner."
 class Outputs(NamedTuple):
     features: np.ndarray
     logits: np.ndarray
-    heat: Callable[[np.ndarray], np.ndarray] | None = None
-    """Given a class for each photo, where its evidence lies: 0 to 1, spanning the photo."""
+    cells: np.ndarray | None = None
+    """A patch head's logits, shaped (photos, rows, columns, classes)."""
+    heat: np.ndarray | None = None
+    """Grad-CAM from 0 to 1, shaped likewise, if a network with no patch head was to explain."""
 
 
 class Engine(Protocol):
@@ -40,8 +42,12 @@ class Pair:
         self.is_int8, self.on_gpu = first.is_int8 or second.is_int8, first.on_gpu
 
     def run(self, pixels: np.ndarray, explain: bool = False) -> Outputs:
-        found = self.first.run(pixels, explain)
-        return found._replace(logits=found.logits + self.second.run(pixels).logits)
+        found, other = self.first.run(pixels, explain), self.second.run(pixels)
+        cells = [part.cells for part in (found, other) if part.cells is not None]
+        alike = [each for each in cells if each.shape == cells[0].shape]
+        return found._replace(
+            logits=found.logits + other.logits, cells=np.mean(alike, axis=0) if alike else None
+        )
 
     def exits(self, pixels: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         return self.first.exits(pixels)

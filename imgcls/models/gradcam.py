@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from imgcls.models.network import Net
 
@@ -25,18 +24,19 @@ def keeping_outputs(module: torch.nn.Module) -> Iterator[list[torch.Tensor]]:
         yield batches
 
 
-def heat_maps(net: Net, feature_maps: Sequence[torch.Tensor], targets: np.ndarray) -> np.ndarray:
-    """For each image, where the evidence for its target class lies: 0 to 1, at the input's size."""
-    features, device = torch.cat(list(feature_maps)), net.trunk.mean.device
-    # Only the head needs a backward pass. cuDNN's LSTM has none outside training.
-    with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
-        logits = net.logits(features.requires_grad_())
-        chosen = logits.gather(1, torch.tensor(targets, device=device)[:, None])
-        (gradient,) = torch.autograd.grad(chosen.sum(), features)
-    weights = net.trunk.as_grid(gradient).mean((2, 3), keepdim=True)
-    heat = (weights * net.trunk.as_grid(features.detach())).sum(1, keepdim=True)
-    if features.ndim == 3:  # tokens are layer-normalised, so their zero means nothing
-        heat = heat - heat.mean((2, 3), keepdim=True)
-    heat = F.interpolate(heat.relu(), size=net.trunk.architecture.size, mode="bilinear")[:, 0]
+def heat_maps(net: Net, feature_maps: Sequence[torch.Tensor]) -> np.ndarray:
+    """Where each class's evidence lies, from 0 to 1: shaped (photos, rows, columns, classes)."""
+    heat = torch.cat([_evidence(net, features.clone()) for features in feature_maps]).relu()
     heat = heat - heat.amin((1, 2), keepdim=True)
     return (heat / heat.amax((1, 2), keepdim=True).clamp_min(1e-12)).cpu().numpy()
+
+
+def _evidence(net: Net, features: torch.Tensor) -> torch.Tensor:
+    # Only the head needs a backward pass. cuDNN's LSTM has none outside training.
+    with torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
+        totals = net.logits(features.requires_grad_()).sum(dim=0)
+        gradients = (torch.autograd.grad(one, features, retain_graph=True)[0] for one in totals)
+        weights = torch.stack([net.trunk.as_grid(each).mean((2, 3)) for each in gradients], dim=2)
+    heat = torch.einsum("nfyx,nfc->nyxc", net.trunk.as_grid(features.detach()), weights)
+    # Tokens are layer-normalised, so their zero means nothing.
+    return heat - heat.mean((1, 2), keepdim=True) if features.ndim == 3 else heat

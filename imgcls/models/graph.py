@@ -2,14 +2,13 @@
 
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, compose, helper, numpy_helper
 
-OPSETS = {"": 21, "com.microsoft": 1}
-IR_VERSION = 10
+OPSET, IR_VERSION, PRODUCER = 21, 10, "imgcls"
 LARGEST_WITHIN = 2**14  # values; larger constants are handed over apart, which spares three copies
 NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 
@@ -28,10 +27,10 @@ def onnx_runtime() -> Any:
 
 
 class Graph:
-    def __init__(self, name: str, example: np.ndarray) -> None:
-        """Its one input has the type and shape of `example`."""
+    def __init__(self, name: str, example: np.ndarray, many: bool = False) -> None:
+        """Its one input is like `example`, or with `many` a stack of any number like it."""
         kind = helper.np_dtype_to_tensor_dtype(example.dtype)
-        self._input = helper.make_tensor_value_info(name, kind, example.shape)
+        self._input = helper.make_tensor_value_info(name, kind, ("images",) * many + example.shape)
         self._nodes: list[NodeProto] = []
         self._constants: dict[str, np.ndarray] = {}
 
@@ -42,35 +41,57 @@ class Graph:
         """A string names an earlier value. Any other input is a constant."""
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         outputs = [f"value{len(self._nodes)}.{number}" for number in range(count)]
-        domain, _, kind = operator.rpartition(".")
-        self._nodes.append(helper.make_node(kind, names, outputs, domain=domain, **attributes))
+        self._nodes.append(helper.make_node(operator, names, outputs, **attributes))
         return outputs
 
-    def session(self, outputs: Mapping[str, str]) -> Any:
-        """On one thread: photos side by side are quicker than threads within one."""
+    def mean_of_top(self, values: str, count: int, axis: int) -> str:
+        return self("ReduceMean", self.several(2, "TopK", values, [count], axis=axis)[0], [axis])
+
+    def include(self, other: GraphProto, given: str) -> list[str]:
+        """Runs another graph on a value of this one, and gives its outputs."""
+        other = compose.add_prefix_graph(other, f"part{len(self._nodes)}.")
+        self._nodes += [helper.make_node("Identity", [given], [other.input[0].name]), *other.node]
+        self._constants |= {each.name: numpy_helper.to_array(each) for each in other.initializer}
+        return [output.name for output in other.output]
+
+    def for_each(self, other: GraphProto, given: str) -> list[str]:
+        """Like `include`, for a graph that takes one entry of `given` at a time."""
+        body = compose.add_prefix_graph(other, f"part{len(self._nodes)}.")
+        return self.several(len(body.output), "Scan", given, body=body, num_scan_inputs=1)
+
+    def model(self, outputs: Mapping[str, str], apart: Container[str] = ()) -> ModelProto:
+        """The constants that are `apart` are named, but not held."""
         ends = [helper.make_node("Identity", [value], [name]) for name, value in outputs.items()]
         results = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in outputs]
         model = helper.make_model(
-            helper.make_graph([*self._nodes, *ends], "imgcls", [self._input], results),
-            opset_imports=[helper.make_opsetid(*pair) for pair in OPSETS.items()],
+            helper.make_graph([*self._nodes, *ends], PRODUCER, [self._input], results),
+            opset_imports=[helper.make_opsetid("", OPSET)],
             ir_version=IR_VERSION,
+            producer_name=PRODUCER,
         )
-        options, large = onnx_runtime().SessionOptions(), {}
-        options.intra_op_num_threads = 1
         for name, array in self._constants.items():
-            if array.size <= LARGEST_WITHIN:
+            if name not in apart:
                 model.graph.initializer.append(numpy_helper.from_array(array, name))
                 continue
-            large[name] = onnx_runtime().OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array))
             kind = helper.np_dtype_to_tensor_dtype(array.dtype)
-            apart = model.graph.initializer.add(name=name, data_type=kind, dims=array.shape)
-            apart.data_location = TensorProto.EXTERNAL
-            apart.external_data.add(key="location", value="in memory")
+            named = model.graph.initializer.add(name=name, data_type=kind, dims=array.shape)
+            named.data_location = TensorProto.EXTERNAL
+            named.external_data.add(key="location", value="in memory")
+        return model
+
+    def session(self, outputs: Mapping[str, str]) -> Any:
+        """On one thread: photos side by side are quicker than threads within one."""
+        options = onnx_runtime().SessionOptions()
+        options.intra_op_num_threads = 1
+        large = {
+            name: onnx_runtime().OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array))
+            for name, array in self._constants.items()
+            if array.size > LARGEST_WITHIN
+        }
         if large:
             options.add_external_initializers(list(large), list(large.values()))
-        return onnx_runtime().InferenceSession(
-            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
+        content = self.model(outputs, large).SerializeToString()
+        return onnx_runtime().InferenceSession(content, options, providers=["CPUExecutionProvider"])
 
     def _constant(self, value: Any) -> str:
         array, name = np.asarray(value), f"constant{len(self._constants)}"

@@ -5,6 +5,7 @@ import time
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from imgcls.models.graph import Graph
 
@@ -23,8 +24,11 @@ def int8_dense(graph: Graph, inputs: str, weight: np.ndarray, bias: np.ndarray, 
     step = reach / 127 + np.float32(1e-12)
     rounded = np.rint(weight / step)
     bias = bias + np.einsum("i,io->o", usual, weight) - np.einsum("i,io->o", usual, rounded) * step
-    operands = inputs, rounded.astype(np.int8), step, "", bias
-    return graph("com.microsoft.DynamicQuantizeMatMul", *operands)
+    # Standard operators, so that an export runs anywhere. ONNX Runtime fuses them into one.
+    levels, scale, zero = graph.several(3, "DynamicQuantizeLinear", inputs)
+    sums = graph("MatMulInteger", levels, rounded.astype(np.int8), zero)
+    products = graph("Mul", graph("Cast", sums, to=TensorProto.FLOAT), graph("Mul", scale, step))
+    return graph("Add", products, bias)
 
 
 @functools.cache

@@ -125,6 +125,10 @@ class Net(nn.Module):
         logits = self._with_patches(self.head.output(hidden), feature_map)
         return pooled if self.trunk.architecture.backbone else hidden, logits
 
+    def cells(self, tokens: torch.Tensor) -> torch.Tensor:
+        assert self.patches
+        return self.patches.cells(self.trunk.patches(tokens))
+
     def _with_patches(self, logits: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
         return logits + self.patches(self.trunk.patches(tokens)) if self.patches else logits
 

@@ -7,7 +7,7 @@ import numpy as np
 from imgcls.hardware import release_freed_memory, usable_threads
 from imgcls.models.architecture import Architecture
 from imgcls.models.engine import Outputs, Weights
-from imgcls.models.transformer_graph import TransformerGraph
+from imgcls.models.transformer_graph import transformer_graph
 
 
 class OnnxEngine:
@@ -21,24 +21,21 @@ class OnnxEngine:
         threads: int | None,
         exits: bool = False,
     ) -> None:
-        graph = TransformerGraph(architecture, weights)
-        if int8:
-            graph = TransformerGraph(architecture, weights, graph.usual_inputs())
+        graph = transformer_graph(architecture, weights, int8)
         self.is_int8, self._threads, self._shape = int8, threads, graph.shape
-        self._session = graph.exits() if exits else graph.classifier()
+        self._traces = architecture.traces
+        self._session = graph.graph.session(graph.exits() if exits else graph.classifier())
         del graph
         release_freed_memory()  # building it took several times what it keeps
 
     def run(self, pixels: np.ndarray, explain: bool = False) -> Outputs:
-        features, logits, evidence = self._each(pixels)
-
-        def heat(targets: np.ndarray) -> np.ndarray:
-            chosen = evidence[np.arange(len(targets)), :, targets]
-            above = (chosen - chosen.mean(axis=1, keepdims=True)).clip(0)
-            above /= above.max(axis=1, keepdims=True).clip(1e-12)
-            return above.reshape(-1, self._shape.side, self._shape.side)
-
-        return Outputs(features, logits, heat if explain else None)
+        features, logits, grid = self._each(pixels)
+        if self._traces:
+            return Outputs(features, logits, cells=grid)
+        if not explain:
+            return Outputs(features, logits)
+        above = (grid - grid.mean(axis=(1, 2), keepdims=True)).clip(0)
+        return Outputs(features, logits, heat=above / above.max((1, 2), keepdims=True).clip(1e-12))
 
     def exits(self, pixels: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         found = self._each(pixels)

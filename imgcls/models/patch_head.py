@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 from imgcls.models.architecture import Patches
+from imgcls.models.maps import STRONGEST
 
 
 class PatchHead(nn.Module):
@@ -11,6 +12,8 @@ class PatchHead(nn.Module):
 
     is_scored: torch.Tensor
     gain: torch.Tensor
+    map_gain: torch.Tensor
+    """The gain before a blend took its share, since a map is this head's alone."""
 
     def __init__(
         self, patches: Patches, inputs: int, classes: int, random: torch.Generator | None = None
@@ -28,18 +31,35 @@ class PatchHead(nn.Module):
         self.last_bias = nn.Parameter(drawn(width, classes) * is_scored)
         self.register_buffer("is_scored", is_scored, persistent=False)
         self.register_buffer("gain", torch.ones(1))
+        self.register_buffer("map_gain", torch.ones(1))
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         return self.gain * self.of_members(tokens).mean(dim=1)
 
     def of_members(self, tokens: torch.Tensor) -> torch.Tensor:
         """From (photos, patches, features) to (photos, members, classes)."""
+        pooled = self._pooled(self._of_patches(tokens))
+        return torch.where(self.is_scored, pooled, pooled.detach())
+
+    def cells(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Shaped (photos, rows, columns, classes)."""
+        logits = self._of_patches(tokens)
+        mean = logits.mean(dim=1)
+        shift = self._pooled(logits).mean(dim=1) - _strongest(mean, STRONGEST)
+        cells = self.map_gain * (mean + shift[..., None])
+        return cells.transpose(1, 2).unflatten(1, (int(tokens.shape[1] ** 0.5), -1))
+
+    def _of_patches(self, tokens: torch.Tensor) -> torch.Tensor:
+        """Shaped (photos, members, classes, patches), and without the last bias."""
         first = self.first.transpose(1, 2).flatten(0, 1)
         hidden = nn.functional.linear(tokens, first, self.first_bias.flatten()).relu()
         logits = (hidden @ torch.block_diag(*self.last)).float().transpose(1, 2).contiguous()
-        if self.strongest:
-            pooled = logits.topk(min(self.strongest, logits.shape[2])).values.mean(dim=2)
-        else:
-            pooled = logits.logsumexp(dim=2)
-        pooled = pooled.unflatten(1, self.last_bias.shape) + self.last_bias
-        return torch.where(self.is_scored, pooled, pooled.detach())
+        return logits.unflatten(1, self.last_bias.shape)
+
+    def _pooled(self, logits: torch.Tensor) -> torch.Tensor:
+        pooled = _strongest(logits, self.strongest) if self.strongest else logits.logsumexp(dim=-1)
+        return pooled + self.last_bias
+
+
+def _strongest(logits: torch.Tensor, count: int) -> torch.Tensor:
+    return logits.topk(min(count, logits.shape[-1])).values.mean(dim=-1)

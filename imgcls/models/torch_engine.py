@@ -1,7 +1,6 @@
 """Any network under torch, in fp32, on a GPU if there is one."""
 
 import contextlib
-import functools
 
 import numpy as np
 import torch
@@ -28,10 +27,14 @@ class TorchEngine:
     def run(self, pixels: np.ndarray, explain: bool = False) -> Outputs:
         if self.threads:
             torch.set_num_threads(self.threads)
-        if not explain:
+        if not (explain or self.net.patches):
             return Outputs(*run_net(self.net, pixels))
         with keeping_outputs(self.net.trunk) as maps:
-            return Outputs(*run_net(self.net, pixels), functools.partial(heat_maps, self.net, maps))
+            found = Outputs(*run_net(self.net, pixels))
+        if not self.net.patches:
+            return found._replace(heat=heat_maps(self.net, maps))
+        with torch.inference_mode():
+            return found._replace(cells=torch.cat([self.net.cells(m) for m in maps]).cpu().numpy())
 
     def exits(self, pixels: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
         trunk, found = self.net.trunk, []

@@ -4,7 +4,6 @@ Written from the weights in a tenth of a second, where exporting from torch take
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -14,6 +13,7 @@ from imgcls.models.architecture import Architecture, Patches
 from imgcls.models.engine import BIAS, WEIGHT
 from imgcls.models.graph import Graph
 from imgcls.models.int8 import int8_dense
+from imgcls.models.maps import STRONGEST
 from imgcls.models.transformers import transformer_of, with_earlier_exits
 
 BODY, EPSILON = "trunk.body.", 1e-6
@@ -46,24 +46,25 @@ class TransformerGraph:
         found = self.graph.session(self.dense_inputs).run(None, {"pixels": self.picture})
         return dict(zip(self.dense_inputs, found, strict=True))
 
-    def exits(self) -> Any:
-        """A session that gives the features and then the patch tokens of each exit."""
+    def exits(self) -> dict[str, str]:
+        """The features and then the patch tokens of each exit."""
         exits = (self._exit(each.blocks) for each in with_earlier_exits(self.architecture))
         values = [value for pair in exits for value in pair]
-        return self.graph.session({str(number): value for number, value in enumerate(values)})
+        return {str(number): value for number, value in enumerate(values)}
 
-    def classifier(self) -> Any:
-        """A session that gives the features, the logits, and each patch's evidence for a class."""
+    def classifier(self) -> dict[str, str]:
+        """The features, the logits, and a grid of each patch's evidence for each class."""
         graph, (features, tokens) = self.graph, self._exit(None)
         if (weight := self.weights.get(WEIGHT)) is None:
-            return graph.session({"features": features, "logits": features, "evidence": features})
+            return {"features": features, "logits": features, "grid": features}
         logits = graph("Add", graph("MatMul", features, weight.T), self.weights[BIAS])
         if patches := self.architecture.patches:
             pooled, evidence = self._patch_head(tokens, patches)
             logits = graph("Add", logits, pooled)
         else:  # as Grad-CAM weighs them: by the part of the head that sees the patches
             evidence = graph("MatMul", tokens, weight.T[-self.shape.width :])
-        return graph.session({"features": features, "logits": logits, "evidence": evidence})
+        grid = graph("Reshape", evidence, [self.shape.side, self.shape.side, -1])
+        return {"features": features, "logits": logits, "grid": grid}
 
     def _embedded(self) -> str:
         graph, side, patch, width = self.graph, self.shape.side, self.shape.patch, self.shape.width
@@ -95,7 +96,7 @@ class TransformerGraph:
         mixed = graph("Reshape", mixed, [-1, 3 * heads, width // heads])
         mixed = graph("Transpose", mixed, perm=[1, 0, 2])
         queries, keys, values = graph.several(3, "Split", mixed, num_outputs=3)
-        likeness = graph("com.microsoft.FusedMatMul", queries, keys, transB=1)
+        likeness = graph("MatMul", queries, graph("Transpose", keys, perm=[0, 2, 1]))
         values = graph(
             "Transpose", graph("MatMul", graph("Softmax", likeness), values), perm=[1, 0, 2]
         )
@@ -159,17 +160,21 @@ class TransformerGraph:
         return features, patches
 
     def _patch_head(self, tokens: str, patches: Patches) -> tuple[str, str]:
-        graph, names = self.graph, ("first", "first_bias", "last", "last_bias", "gain")
-        first, first_bias, last, last_bias, gain = (self.weights[f"patches.{n}"] for n in names)
+        graph, names = self.graph, ("first", "first_bias", "last", "last_bias", "gain", "map_gain")
+        first, first_bias, last, last_bias, gain, map_gain = (
+            self.weights[f"patches.{name}"] for name in names
+        )
         hidden = graph("Relu", graph("Add", graph("MatMul", tokens, first), first_bias[:, None]))
         logits = graph("Add", graph("MatMul", hidden, last), last_bias[:, None])
         if patches.strongest:
-            count = min(patches.strongest, self.shape.side**2)
-            pooled = graph("ReduceMean", graph.several(2, "TopK", logits, [count], axis=1)[0], [1])
+            pooled = graph.mean_of_top(logits, min(patches.strongest, self.shape.side**2), axis=1)
         else:
             pooled = graph("ReduceLogSumExp", logits, [1])
-        pooled = graph("Mul", graph("ReduceMean", pooled, [0, 1], keepdims=0), gain)
-        return pooled, graph("ReduceMean", logits, [0], keepdims=0)
+        pooled = graph("ReduceMean", pooled, [0, 1], keepdims=0)
+        mean = graph("ReduceMean", logits, [0], keepdims=0)
+        top = graph.mean_of_top(mean, min(STRONGEST, self.shape.side**2), axis=0)
+        cells = graph("Add", mean, graph("Sub", pooled, top))
+        return graph("Mul", pooled, gain), graph("Mul", cells, map_gain)
 
     def _layer(self, name: str, gain: str = "") -> tuple[np.ndarray, np.ndarray]:
         weight, bias = self._body(f"{name}.weight").T, self._body(f"{name}.bias")
@@ -179,6 +184,13 @@ class TransformerGraph:
 
     def _body(self, name: str) -> np.ndarray:
         return self.weights[BODY + name]
+
+
+def transformer_graph(
+    architecture: Architecture, weights: Mapping[str, np.ndarray], int8: bool
+) -> TransformerGraph:
+    exact = TransformerGraph(architecture, weights)
+    return TransformerGraph(architecture, weights, exact.usual_inputs()) if int8 else exact
 
 
 def _picture(side: int) -> np.ndarray:

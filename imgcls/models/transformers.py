@@ -49,6 +49,12 @@ def transformer_of(architecture: Architecture) -> Transformer | None:
     return replace(whole, blocks=architecture.blocks or whole.blocks)
 
 
+def map_side(architecture: Architecture) -> int | None:
+    """The patches along a photo, for its first network that has a patch head."""
+    shapes = (transformer_of(part) for part in architecture.parts if part.patches)
+    return next((shape.side for shape in shapes if shape), None)
+
+
 def with_earlier_exits(architecture: Architecture) -> list[Architecture]:
     """The encoders whose outputs one pass through this one gives, shallowest first."""
     if architecture.blocks or not (transformer := transformer_of(architecture)):

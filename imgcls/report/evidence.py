@@ -35,14 +35,12 @@ def save_heat_maps(run: Run, split: Split, model: "Model", test: np.ndarray) -> 
         return
     pixels = np.stack([architecture.preprocessing.resize(image) for image in images.values()])
     probabilities = test[np.searchsorted(rows, list(images))]
-    heat_maps = model.outputs(pixels, explain=True, exact=True).heat
-    assert heat_maps
+    found, background = model.outputs(pixels, explain=True, exact=True), model.background()
+    heats = model.heat(found, background, probabilities.argmax(axis=1))
     pictures = [
         _verdict(split, row, given)
         | {"image": data_address(encode(overlay(thumbnail(images[row], SIDE), heat)))}
-        for row, given, heat in zip(
-            images, probabilities, heat_maps(probabilities.argmax(axis=1)), strict=True
-        )
+        for row, given, heat in zip(images, probabilities, heats, strict=True)
     ]
     storage.write_json(run.state(f"heat/{model.card.name}.json"), pictures)
 

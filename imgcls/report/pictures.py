@@ -8,10 +8,14 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageOps
 
 CAPTION_HEIGHT = 18
+OUTLINE_COLOURS = ("#ff1f1f", "#00a2ff", "#ffd400", "#00d26a", "#e040fb", "#ff8a00", "#00e5e5")
 
 
 def thumbnail(image: Image.Image, side: int) -> Image.Image:
-    return ImageOps.contain(image, (side, side)) if max(image.size) > side else image
+    if (longer := max(image.size)) <= side:
+        return image
+    width, height = (max(1, round(length * side / longer)) for length in image.size)
+    return image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=1.2)
 
 
 def overlay(image: Image.Image, heat: np.ndarray) -> Image.Image:
@@ -21,6 +25,20 @@ def overlay(image: Image.Image, heat: np.ndarray) -> Image.Image:
     )
     colour = ImageOps.colorize(levels, "#ffee00", "#e60000")
     return Image.composite(colour, image, levels.point(lambda level: int(level * 0.55)))
+
+
+def outline_colour(index: int) -> str:
+    return OUTLINE_COLOURS[index % len(OUTLINE_COLOURS)]
+
+
+def outlined(image: Image.Image, shapes: Sequence[tuple[int, np.ndarray]]) -> Image.Image:
+    """Each shape is its colour's number and its points. Nothing covers what lies inside."""
+    drawn = image.copy()
+    pen, width = ImageDraw.Draw(drawn), 2 + max(image.size) // 1000
+    for colour, points in reversed(shapes):
+        closed = np.r_[points, points[:1]].ravel().tolist()
+        pen.line(closed, outline_colour(colour), width, joint="curve")
+    return drawn
 
 
 def encode(image: Image.Image, file_format: str = "JPEG") -> bytes:

@@ -22,7 +22,7 @@ def settle(bench: Bench, model: Model, trained: Trained, held_out: np.ndarray) -
     Stored patch tokens are rounded too, so even a model in fp32 has a few. No label is looked at.
     """
     logits, rows = trained.test_logits.copy(), bench.split.scored
-    if not (trained.is_int8 or any(part.patches for part in trained.architecture.parts)):
+    if not (trained.is_int8 or trained.architecture.traces):
         return logits
     sample = _in_fp32(bench, model, rows[:NOISE_PHOTOS])
     noise = margin_noise(logits[:NOISE_PHOTOS], sample)

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from imgcls import storage
 from imgcls.data.audit import Audit, audit
+from imgcls.data.background import background_class
 from imgcls.data.cache import cache_limit, default_cache
 from imgcls.data.groups import NO_MATCHES, is_off
 from imgcls.data.landmarks import Landmarks
@@ -57,6 +58,7 @@ def run_study(
         for note in split.notes:
             terminal.say(note)
         _check_recall(split, options)
+        background_class(split.classes, options.background)
 
         run = start_run(study, options, checked, split, synthetic, terminal.say)
         board = Leaderboard(run, split, synthetic, started)

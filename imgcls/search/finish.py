@@ -76,6 +76,7 @@ def finish(bench: Bench, name: str, finding: Finding, trained: Trained) -> dict[
         "held_out": len(labels),
         "trial": finding.trial.id,
         "trials": sum(trial.role != "final" for trial in bench.trials(name).read_all()),
+        "traces": trained.architecture.traces,
         "precision": "int8" if trained.is_int8 else "fp32",
         "size_mb": round(size / 1e6, 1),
         "images_per_second": round(1 / (seconds + trained.seconds_after_net), 1),
@@ -107,6 +108,7 @@ def _model(bench: Bench, name: str, trained: Trained, temperature: float) -> Mod
             statistics.median_low(photo.height for photo in photos),
         ],
         class_counts=np.bincount(split.labels[trained.rows], minlength=bench.classes).tolist(),
+        background=bench.options.background,
         temperature=temperature,
         tones=split.tones,
     )

@@ -146,7 +146,8 @@ class Leaderboard:
                 found = self._predictions(name)
                 rows, speed = found["held_rows"], entry["images_per_second"]
                 is_folded = np.isin(rows, self.split.rows("train")).any()
-                self._held[name] = HeldOut(name, rows, found["held"], bool(is_folded), speed)
+                facts = bool(is_folded), speed, entry.get("traces", False)
+                self._held[name] = HeldOut(name, rows, found["held"], *facts)
         self._order = ranking(list(self._held.values()), self.split, self._min_speed)
         for name in self._order:
             pair = self._held[name], self._held[self._order[0]]

@@ -1,5 +1,6 @@
 """The selector: candidates are compared on the held-out photos that they share, photo by photo."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,6 +24,7 @@ class HeldOut:
     """Calibrated."""
     is_cross_validated: bool
     images_per_second: float
+    traces: bool = False
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,10 @@ def ranking(candidates: Sequence[HeldOut], split: Split, min_speed: float = 0) -
 
 
 def _ordered(candidates: Sequence[HeldOut], split: Split) -> list[str]:
-    """The steadiest and fastest holds each place until another beats it."""
-    left = sorted(candidates, key=lambda c: (not c.is_cross_validated, -c.images_per_second))
+    """The steadiest, one that traces, and the fastest holds each place until another beats it."""
+    left = sorted(
+        candidates, key=lambda c: (-c.is_cross_validated, -c.traces, -c.images_per_second)
+    )
     names = []
     while left:
         holder = left[0]
@@ -81,9 +85,14 @@ def _beats(challenger: HeldOut, holder: HeldOut, split: Split) -> bool:
     # Few photos give no reliable standard error, so a photo's worth or two is never a lead.
     if abs(answers.lead) > CLEAR_LEAD * max(answers.error, 1 / len(judges), NEGLIGIBLE):
         return answers.lead > 0
-    is_slower = SLOWER * challenger.images_per_second < holder.images_per_second
-    least = WORTH_WAITING if is_slower else NEGLIGIBLE
-    if holder.is_cross_validated and not challenger.is_cross_validated:
+    slowdown = holder.images_per_second / challenger.images_per_second
+    least = WORTH_WAITING * max(1, math.log2(slowdown)) if slowdown > SLOWER else NEGLIGIBLE
+    if holder.traces and not challenger.traces:
+        least = max(least, WORTH_WAITING)
+    if (
+        holder.is_cross_validated > challenger.is_cross_validated
+        or holder.traces > challenger.traces
+    ):
         return soft.lead > max(STEADY_LEAD * soft.error, 1 / len(rows), least)
     return soft.lead > least
 
