@@ -20,6 +20,7 @@ from sklearn.metrics import average_precision_score
 import imgcls
 from imgcls.inference.export import export_onnx
 from imgcls.inference.provenance import tested_photos
+from imgcls.models.maps import STRONGEST
 
 CLASS, TILE, CELL = "cracks", 256, 16
 WINDOW, STRIDE = 4, 2  # tiles
@@ -47,11 +48,14 @@ def decks(model, folder: Path) -> dict:
     for path, rows in pd.read_csv(folder / "cracked-tiles.csv").groupby("path"):
         image = Image.open(folder / path)
         chances = model.predict(image, tile=True)[0].maps[CLASS]
-        scores = strongest(chances, image.size, TILE)
-        truth = np.zeros(scores.shape)
+        truth = np.zeros((image.height // TILE, image.width // TILE))
+        side = len(chances) // len(truth)
         truth[rows.top // TILE, rows.left // TILE] = 1
-        tiles.append(np.c_[truth.ravel(), scores.ravel()])
-        steps, side = abs(np.diff(chances)).mean(axis=0), len(chances) // len(scores)
+        cells = np.sort(
+            chances.reshape(len(truth), side, -1, side).swapaxes(1, 2).reshape(truth.size, -1)
+        )
+        tiles.append(np.c_[truth.ravel(), cells[:, -1], cells[:, -STRONGEST:].mean(axis=1)])
+        steps = abs(np.diff(chances)).mean(axis=0)
         seams.append(steps[side - 1 :: side].mean() / steps.mean())
         windows = []
         for y, x in itertools.product(*(range(0, n - WINDOW + 1, STRIDE) for n in truth.shape)):
@@ -62,7 +66,8 @@ def decks(model, folder: Path) -> dict:
         cracked.append(flags[counts > 0, None])
         clean.append(flags[counts == 0, None])
     return {
-        "tile_average_precision": with_interval(average_precision_score, tiles),
+        "tile_average_precision": with_interval(average_precision_score, [t[:, :2] for t in tiles]),
+        "by_six_cells": with_interval(average_precision_score, [t[:, ::2] for t in tiles]),
         "cracked_windows_flagged": with_interval(np.mean, cracked),
         "clean_windows_flagged": with_interval(np.mean, clean),
         "windows": [sum(map(len, kind)) for kind in (cracked, clean)],

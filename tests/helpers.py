@@ -15,8 +15,18 @@ import torch
 from PIL import Image
 
 from imgcls.cli import app
-from imgcls.models.architecture import FLATTEN, MAX_POOL, Architecture, conv, dense
+from imgcls.models.architecture import (
+    FLATTEN,
+    GLOBAL_AVERAGE,
+    MAX_POOL,
+    Architecture,
+    Backbone,
+    Patches,
+    conv,
+    dense,
+)
 from imgcls.models.card import Card
+from imgcls.models.engine import BIAS, WEIGHT
 from imgcls.models.model import Model
 from imgcls.models.network import Net, weights_of
 from imgcls.models.saving import save_model
@@ -110,6 +120,36 @@ def untrained_model(architecture=TINY, classes=("a", "b"), **fields):
     fields = {"photo_size": [48, 48], "class_counts": [1] * len(classes)} | fields
     card = Card(name="tiny", classes=list(classes), architecture=architecture, **fields)
     return Model(card, weights_of(Net(architecture, len(classes))))
+
+
+def red_detector(**fields):
+    architecture = Architecture(size=16, layers=(conv(1, 1), GLOBAL_AVERAGE))
+    model = untrained_model(architecture, ["clean", "red"], **fields)
+    chosen = {
+        "trunk.body.0.weight": [1, -1, 0],
+        "trunk.body.0.bias": [0],
+        WEIGHT: [0, 400],
+        BIAS: [0, -4],
+    }
+    for name, values in chosen.items():
+        model.weights[name].flat = values
+    return model
+
+
+def red_tracer(classes=("clean", "red"), background=0, strongest=6, **fields):
+    """A patch head on 8×8 patches, whose blocks do nothing: any red in a patch lights it."""
+    patches = Patches(members=1, width=1, strongest=strongest, background=background)
+    architecture = Architecture(size=128, backbone=Backbone("test_vit"), blocks=1, patches=patches)
+    model = untrained_model(architecture, classes, **{"photo_size": [128, 128]} | fields)
+    weights = model.weights
+    for name, array in weights.items():
+        if name not in ("trunk.mean", "trunk.std") and "gain" not in name:
+            array[:] = name.endswith("norm.weight")
+    weights["trunk.body.patch_embed.proj.weight"][0, :2] = [[[0.02]], [[-0.02]]]
+    weights["trunk.body.patch_embed.proj.bias"][1:3] = 0.2, -0.2
+    weights["patches.first"][0, 0], weights["patches.last"][0, 0, 1] = 1, 1.8
+    weights["patches.last_bias"][0, 1] = -7
+    return model
 
 
 def saved_model(folder, **fields):

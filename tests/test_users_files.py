@@ -20,6 +20,8 @@ REFUSED = [
     ("predict model photos --explain notes", "notes"),
     ("predict model photos --tile --explain review", "review/tiles.csv"),
     ("predict model photos --tile --out p.csv", "p-tiles.csv"),
+    ("predict model photos --tile --out p.csv", "p-regions.csv"),
+    ("predict model photos --tile --out p.csv", "p-regions.json"),
     ("predict model photos --tile --out p.csv", "p-overlays/index.html"),
     ("export model --onnx mine.onnx", "mine.onnx"),
     ("export model --onnx model/weights.safetensors", None),

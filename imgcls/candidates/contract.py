@@ -16,6 +16,8 @@ from imgcls.trials import Trial
 if TYPE_CHECKING:
     from imgcls.models.estimators import FittedEstimator
 
+FAMILIAR_PHOTOS = 512  # whose features a model keeps
+
 
 @dataclass(frozen=True, kw_only=True)
 class Trained:

@@ -3,9 +3,9 @@
 import functools
 import math
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,10 +28,20 @@ class Folded(NamedTuple):
     note: str | None
 
 
+def run_fits(bench: Bench, name: str, fits: list, inputs: Any, on_tune: bool) -> list[Scored]:
+    if on_tune and fits:
+        return bench.executor.sweep(name, fits, inputs)
+    return run_in_threads(fits, inputs)
+
+
+def left_out(done: Sequence[Scored]) -> str | None:
+    missed = sum(not s.grid and not s.error and s.fit.start_by < time.time() for s in done)
+    return f"the budget left out {missed} of {len(done)} fits" if missed else None
+
+
 def cross_validate(bench: Bench, spec: Estimator, step: Step, matrix: Matrix) -> Folded:
     def run(fits: list[Fit], on_tune: bool) -> list[Scored]:
-        sweep = functools.partial(bench.executor.sweep, spec.name)
-        return (sweep if on_tune and fits else run_in_threads)(fits, matrix)
+        return run_fits(bench, spec.name, fits, matrix, on_tune)
 
     def blindly(tries: Iterable[np.ndarray], at: np.ndarray) -> np.ndarray:
         labels, parts = matrix.labels[at], parts_of(matrix.units[at])
@@ -70,9 +80,7 @@ def cross_validate(bench: Bench, spec: Estimator, step: Step, matrix: Matrix) ->
     (store := bench.trials(spec.name)).forget_all()
     for of_fit in filter(None, trials):
         store.write(*of_fit)
-    missed = sum(not s.grid and s.fit.start_by < time.time() for s in done)
-    note = f"the budget left out {missed} of {len(done)} fits" if missed else None
-    return Folded(positions, logits, max(grid, key=lambda trial: merits[trial.id]), note)
+    return Folded(positions, logits, max(grid, key=lambda trial: merits[trial.id]), left_out(done))
 
 
 def _trials(scored: Scored, labels: np.ndarray) -> list[Trial]:

@@ -1,7 +1,6 @@
 """A head on a probe's patch tokens. Cross-validation chooses its depth and its pooling."""
 
 import copy
-import functools
 import math
 from dataclasses import dataclass, replace
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from imgcls.bench import Bench
 from imgcls.candidates.contract import Finding, encoder_params
+from imgcls.candidates.folds import left_out, run_fits
 from imgcls.candidates.patch_choice import FittedHead, best_of
 from imgcls.candidates.patch_work import (
     NESTED_COST,
@@ -25,8 +25,8 @@ from imgcls.hardware import cores, release_freed_memory
 from imgcls.models.architecture import Architecture
 from imgcls.models.transformers import with_earlier_exits
 from imgcls.planning.offers import Load, Offer, Standing, Step
-from imgcls.training.fits import run_in_threads
 from imgcls.training.patch_fits import PatchFit, steps_for
+from imgcls.trials import Trial
 
 EPOCHS = (4, 1)  # the second if time is short
 
@@ -114,10 +114,7 @@ class Patch:
             for patches in patch_heads(bench, len(teaches))
         ]
         bench.terminal.doing(f"Cross-validating {self.name}")
-        sweep = (
-            functools.partial(bench.executor.sweep, self.name) if step.on_tune else run_in_threads
-        )
-        done = sweep(fits, tokens)
+        done = run_fits(bench, self.name, fits, tokens, step.on_tune)
         is_held = np.isin(folds, list(teaches))
         members = np.searchsorted(list(teaches), folds[is_held])
         heads = [
@@ -138,8 +135,9 @@ class Patch:
         (store := bench.trials(self.name)).forget_all()
         for head in heads:
             store.write(head.trial(self.name))
-        missed = len(done) - len(heads)
-        note = f"the budget left out {missed} of {len(done)} fits" if missed else None
+        for failed in (scored for scored in done if scored.error):
+            store.write(Trial(self.name, failed.fit.name, {}, "failed", error=failed.error))
+        note = left_out(done)
         if whole := [head for head in heads if head.architecture.blocks == encoder.blocks]:
             bench.findings[self.at_full_depth] = best_of(whole, self.name, note)
         found = best_of(heads, self.name, note)

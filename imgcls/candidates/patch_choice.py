@@ -8,7 +8,13 @@ import numpy as np
 
 from imgcls import storage
 from imgcls.bench import Bench
-from imgcls.candidates.contract import Finding, Trained, encoder_params, sample_note
+from imgcls.candidates.contract import (
+    FAMILIAR_PHOTOS,
+    Finding,
+    Trained,
+    encoder_params,
+    sample_note,
+)
 from imgcls.evaluation.calibration import fit_temperature
 from imgcls.evaluation.choice import PARTS, WORTH_WAITING, BlindChoice, parts_of
 from imgcls.evaluation.metrics import scores, soft_f1, softmax
@@ -23,8 +29,6 @@ from imgcls.planning.offers import Step
 from imgcls.training.fits import Scored
 from imgcls.training.patch_fits import member_logits, steps_for
 from imgcls.trials import Trial
-
-FEATURE_SAMPLE = 512
 
 
 @dataclass
@@ -72,7 +76,7 @@ class FittedHead:
         """The mean of all members. Each photo has trained all of them but one."""
         split, features = self.bench.split, self._features
         is_val = np.isin(self.rows, split.rows("val"))
-        train, val = (features.of(self.rows[at][:FEATURE_SAMPLE])[1] for at in (~is_val, is_val))
+        train, val = (features.of(self.rows[at][:FAMILIAR_PHOTOS])[1] for at in (~is_val, is_val))
         state = self.scored.weights | {"gain": self.gain, "map_gain": self.gain}
         classes = self.bench.classes
         head = PatchHead(self.scored.fit.patches, state["first"].shape[1], classes)

@@ -16,8 +16,9 @@ from imgcls.models.maps import CERTAIN
 
 # A cell belongs to a region from log-odds of FAINT. Within a strong defect's glow it needs more.
 FAINT, CLEAR, GLOW, GLOW_WIDTH = -2.6, -1, 5.5, 25
-DOUBT = 0.3  # of log-odds, which a speck of a few cells does not make up
+DOUBT = 0.4  # of log-odds, which a speck of a few cells does not make up
 FREE_TILES, PER_SIZE = 16, 1.25
+SOLID, TOUCHING = 0, np.ones((3, 3), bool)
 FINER = 4  # points of an outline to a cell
 
 
@@ -47,7 +48,7 @@ def find_regions(
     """
     odds = logit(chances.astype(np.float64)).clip(-CERTAIN, CERTAIN)
     least = (ndimage.maximum_filter(odds, GLOW_WIDTH) - GLOW).clip(FAINT, CLEAR)
-    numbers, _ = ndimage.label(odds >= least, np.ones((3, 3)))
+    numbers, _ = ndimage.label(_bridged(odds >= least, odds >= SOLID), TOUCHING)
     cell = np.divide(size, chances.shape[::-1])
     regions, strongest = [], min(odds.max(), 0) - DOUBT
     for number, around in enumerate(ndimage.find_objects(numbers), 1):
@@ -56,7 +57,7 @@ def find_regions(
         if evidence <= 0:
             continue
         corner = np.array([around[1].start, around[0].start])
-        strength = np.where(is_inside, odds[around] - FAINT + 1, 0)
+        strength = np.where(is_inside, odds[around].clip(FAINT) - FAINT + 1, 0)
         peak = np.array(np.unravel_index(strength.argmax(), strength.shape))[::-1]
         left, top, right, bottom = np.r_[corner, corner + strength.shape[::-1]] * [*cell, *cell]
         outline = ((corner + _outline(is_inside)) * cell).round(1).tolist()
@@ -78,6 +79,17 @@ def find_regions(
 def photo_odds(strongest: Sequence[float], tiles: float) -> np.ndarray:
     """Each tile is one more chance of a false region, so a larger photo needs a stronger one."""
     return np.array(strongest) - PER_SIZE * math.log(max(tiles / FREE_TILES, 1))
+
+
+def _bridged(is_inside: np.ndarray, is_solid: np.ndarray) -> np.ndarray:
+    """Joins parts that have a solid cell across gaps of two cells, where a crack only fades."""
+    numbers, _ = ndimage.label(is_inside, TOUCHING)
+    solid = np.where(np.isin(numbers, numbers[is_solid]), numbers, 0)
+    highest = ndimage.maximum_filter(solid, 3)
+    lowest = ndimage.minimum_filter(np.where(solid, solid, highest.max()), 3)
+    is_beside = highest > 0
+    reached = ndimage.minimum_filter(np.where(is_beside, lowest, highest.max()), 3)
+    return is_inside | (is_beside & (reached < ndimage.maximum_filter(highest, 3)))
 
 
 def _evidence(odds: np.ndarray, needed: int) -> float:

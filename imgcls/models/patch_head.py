@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from imgcls.models.architecture import Patches
-from imgcls.models.maps import STRONGEST
+from imgcls.models.maps import cell_shift
 
 
 class PatchHead(nn.Module):
@@ -38,15 +38,20 @@ class PatchHead(nn.Module):
 
     def of_members(self, tokens: torch.Tensor) -> torch.Tensor:
         """From (photos, patches, features) to (photos, members, classes)."""
-        pooled = self._pooled(self._of_patches(tokens))
+        logits = self._of_patches(tokens)
+        if self.strongest:
+            pooled = logits.topk(min(self.strongest, logits.shape[3])).values.mean(dim=3)
+        else:
+            pooled = logits.logsumexp(dim=3)
+        pooled = pooled + self.last_bias
         return torch.where(self.is_scored, pooled, pooled.detach())
 
     def cells(self, tokens: torch.Tensor) -> torch.Tensor:
         """Shaped (photos, rows, columns, classes)."""
-        logits = self._of_patches(tokens)
-        mean = logits.mean(dim=1)
-        shift = self._pooled(logits).mean(dim=1) - _strongest(mean, STRONGEST)
-        cells = self.map_gain * (mean + shift[..., None])
+        shift = self.last_bias.mean(dim=0) + self.is_scored * cell_shift(
+            self.strongest, tokens.shape[1]
+        )
+        cells = self.map_gain * (self._of_patches(tokens).mean(dim=1) + shift[:, None])
         return cells.transpose(1, 2).unflatten(1, (int(tokens.shape[1] ** 0.5), -1))
 
     def _of_patches(self, tokens: torch.Tensor) -> torch.Tensor:
@@ -55,11 +60,3 @@ class PatchHead(nn.Module):
         hidden = nn.functional.linear(tokens, first, self.first_bias.flatten()).relu()
         logits = (hidden @ torch.block_diag(*self.last)).float().transpose(1, 2).contiguous()
         return logits.unflatten(1, self.last_bias.shape)
-
-    def _pooled(self, logits: torch.Tensor) -> torch.Tensor:
-        pooled = _strongest(logits, self.strongest) if self.strongest else logits.logsumexp(dim=-1)
-        return pooled + self.last_bias
-
-
-def _strongest(logits: torch.Tensor, count: int) -> torch.Tensor:
-    return logits.topk(min(count, logits.shape[-1])).values.mean(dim=-1)

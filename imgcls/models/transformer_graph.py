@@ -13,7 +13,7 @@ from imgcls.models.architecture import Architecture, Patches
 from imgcls.models.engine import BIAS, WEIGHT
 from imgcls.models.graph import Graph
 from imgcls.models.int8 import int8_dense
-from imgcls.models.maps import STRONGEST
+from imgcls.models.maps import cell_shift
 from imgcls.models.transformers import transformer_of, with_earlier_exits
 
 BODY, EPSILON = "trunk.body.", 1e-6
@@ -166,14 +166,15 @@ class TransformerGraph:
         )
         hidden = graph("Relu", graph("Add", graph("MatMul", tokens, first), first_bias[:, None]))
         logits = graph("Add", graph("MatMul", hidden, last), last_bias[:, None])
+        count = self.shape.side**2
         if patches.strongest:
-            pooled = graph.mean_of_top(logits, min(patches.strongest, self.shape.side**2), axis=1)
+            pooled = graph.mean_of_top(logits, min(patches.strongest, count), axis=1)
         else:
             pooled = graph("ReduceLogSumExp", logits, [1])
         pooled = graph("ReduceMean", pooled, [0, 1], keepdims=0)
+        is_scored = np.arange(last.shape[2]) != patches.background
         mean = graph("ReduceMean", logits, [0], keepdims=0)
-        top = graph.mean_of_top(mean, min(STRONGEST, self.shape.side**2), axis=0)
-        cells = graph("Add", mean, graph("Sub", pooled, top))
+        cells = graph("Add", mean, is_scored * cell_shift(patches.strongest, count))
         return graph("Mul", pooled, gain), graph("Mul", cells, map_gain)
 
     def _layer(self, name: str, gain: str = "") -> tuple[np.ndarray, np.ndarray]:

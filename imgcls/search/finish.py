@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from imgcls.bench import Bench
-from imgcls.candidates.contract import Finding, Trained
+from imgcls.candidates.contract import FAMILIAR_PHOTOS, Finding, Trained
 from imgcls.data.seen import Seen
 from imgcls.data.split import TWIN
 from imgcls.evaluation.calibration import fit_temperature, recall_on_test, recall_threshold
@@ -20,7 +20,6 @@ from imgcls.models.saving import save_model
 from imgcls.report.evidence import save_heat_maps
 from imgcls.search.close_calls import settle
 
-FAMILIAR_PHOTOS = 512
 FAMILIAR_BYTES = 2**21
 UNFAMILIAR_QUANTILE = 0.99
 

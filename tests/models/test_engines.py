@@ -9,11 +9,13 @@ import torch
 from helpers import learnable_pixels, run, saved_model, texture, untrained_model
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx.numpy_helper import to_array
 
 from imgcls.evaluation.metrics import margins
 from imgcls.models import int8
 from imgcls.models.architecture import Architecture, Backbone, Patches, dense
 from imgcls.models.backbones import create_backbone
+from imgcls.models.graph import Graph
 from imgcls.models.network import Net, weights_of
 from imgcls.models.onnx_engine import OnnxEngine
 from imgcls.models.torch_engine import TorchEngine
@@ -63,6 +65,8 @@ def test_the_graph_gives_what_timm_gives(architecture):
     ):
         for ours, theirs in zip(found, expected, strict=True):
             np.testing.assert_allclose(ours, theirs, atol=2e-4)
+    if architecture.patches:
+        np.testing.assert_allclose(exact.run(pixels).cells, timm.run(pixels).cells, atol=2e-4)
     rounded, expected = OnnxEngine(architecture, weights, True, 1).run(pixels), exact.run(pixels)
     assert 0 < (rounded.features - expected.features).std() < 0.05 * expected.features.std()
 
@@ -96,27 +100,23 @@ def test_int8_features_depend_on_the_photo_alone():
 def test_evidence_is_grad_cam():
     weights, pixels = shaken(TINY), np.stack([np.asarray(texture(n, 64)) for n in range(3)])
     engines = OnnxEngine(TINY, weights, False, 1), TorchEngine(TINY, weights, None)
-    coarse, expected = (engine.run(pixels, explain=True).heat(np.arange(3)) for engine in engines)
-    fine = torch.nn.functional.interpolate(torch.tensor(coarse)[:, None], 64, mode="bilinear")
-    assert all(
-        np.corrcoef(a.ravel(), b.ravel())[0, 1] > 0.999
-        for a, b in zip(fine.numpy(), expected, strict=True)
-    )
+    found, expected = (engine.run(pixels, explain=True).heat for engine in engines)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
 
 
 @given(st.integers(0, 2**32 - 1), st.floats(-3, 3))
 def test_no_two_products_can_overflow_16_bits(seed, shift):
-    weight, kept = np.random.default_rng(seed).normal(shift, 1, (16, 8)).astype(np.float32), []
-    int8.int8_dense(
-        lambda _, *operands: kept.extend(operands), "x", weight, np.zeros(8), np.zeros(16)
-    )
-    rounded = kept[1].astype(int).reshape(8, 2, 8)
+    weight = np.random.default_rng(seed).normal(shift, 1, (16, 8)).astype(np.float32)
+    graph = Graph("x", weight.T)
+    result = int8.int8_dense(graph, "x", weight, np.zeros(8), np.zeros(16))
+    levels, step, _ = map(to_array, graph.model({"y": result}).graph.initializer)
+    rounded = levels.astype(int).reshape(8, 2, 8)
     assert (
         255 * rounded.clip(min=0).sum(axis=1).max()
         < 2**15
         > 255 * (-rounded).clip(min=0).sum(axis=1).max()
     )
-    assert (abs(kept[1] * kept[2] - weight) <= 0.501 * kept[2]).all()
+    assert (abs(levels * step - weight) <= 0.501 * step).all()
 
 
 def test_int8_is_right_on_this_processor_and_is_not_used_where_it_is_wrong(monkeypatch):

@@ -59,8 +59,8 @@ def test_network_fits_saves_and_reloads(name, tmp_path):
     pixels, labels = learnable_pixels(architecture, 4)
     assert_reloads(model, pixels, tmp_path / "model")
     if architecture.has_feature_map:
-        heat = model.outputs(pixels, explain=True).heat(labels)
-        assert heat.ndim == 3 and len(heat) == 4 and heat.min() >= 0 and heat.max() <= 1
+        heat = model.outputs(pixels, explain=True).heat
+        assert heat.ndim == 4 and len(heat) == 4 and heat.min() >= 0 and heat.max() <= 1
 
 
 @pytest.mark.parametrize("components", [None, 5])

@@ -39,4 +39,7 @@ def test_matches_the_grad_cam_package(name):
     assert expected.max() > 0.9
     with keeping_outputs(net.trunk) as maps:
         run_net(net, pixels)
-    np.testing.assert_allclose(heat_maps(net, maps, labels), expected, atol=0.02)
+    coarse = torch.tensor(heat_maps(net, maps)[np.arange(len(labels)), ..., labels])
+    fine = torch.nn.functional.interpolate(coarse[:, None], 96, mode="bilinear")[:, 0]
+    fine -= fine.amin((1, 2), keepdim=True)
+    np.testing.assert_allclose(fine / (fine.amax((1, 2), True) + 1e-7), expected, atol=0.02)

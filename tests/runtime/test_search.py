@@ -4,11 +4,13 @@ import os
 from dataclasses import replace
 
 import pytest
-from helpers import make_folders
+from helpers import make_folders, red_tracer, save, saved_model
+from PIL import Image
 from searching import NETWORK, SVM, entries, search
 
 import imgcls
 from imgcls import ImgclsError, storage
+from imgcls.inference.classifier import Classifier
 from imgcls.inference.provenance import pull
 from imgcls.run import open_run
 from imgcls.runtime import pipelines
@@ -77,8 +79,6 @@ def test_everything_on_s3(tmp_path, s3_bucket):
 
 
 def test_prediction_on_the_cluster_keeps_the_order(tmp_path):
-    from helpers import saved_model
-
     classifier = imgcls.load(saved_model(tmp_path / "model"))
     files = sorted(map(str, make_folders(tmp_path / "data", count=70).rglob("*.png")))
     spread = list(predict_on_cluster(classifier, files, address="auto"))
@@ -86,3 +86,15 @@ def test_prediction_on_the_cluster_keeps_the_order(tmp_path):
     assert [p.confidence for p in spread] == pytest.approx(
         [p.confidence for p in classifier.predict(files)], abs=1e-3
     )
+
+
+def test_large_photos_are_traced_on_the_cluster(tmp_path):
+    classifier, files = Classifier(red_tracer()), []
+    for number in range(3):
+        photo = Image.new("RGB", (600, 400), "grey")
+        photo.paste("red", (20, 100, 120 + 200 * number, 104))
+        files.append(str(save(photo, tmp_path / f"{number}.png")))
+    settings = {"tile": True, "explain": True, "tile_size": 100}
+    spread = list(predict_on_cluster(classifier, files, address="auto", **settings))
+    assert [p.regions for p in spread] == [p.regions for p in classifier.predict(files, **settings)]
+    assert [p.regions[0].length for p in spread] == pytest.approx([100, 300, 500], rel=0.15)

@@ -8,10 +8,11 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from helpers import make_folders, read_csv, save, texture
+from helpers import in_process, make_folders, read_csv, save, texture
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from PIL import Image, ImageDraw
 from searching import (
     InProcess,
     assert_scores_are_those_of_the_saved_models,
@@ -137,6 +138,32 @@ def test_an_ensemble_joins_two_backbones(tmp_path, monkeypatch):
     np.testing.assert_allclose(both.outputs(pixels, exact=True).logits, mean, atol=2e-3, rtol=2e-3)
     assert str(tmp_path) not in Path(run.model("ensemble"), "model.json").read_text()
     assert imgcls.load(run.model("ensemble")).predict(pixels[0], explain=True)[0].overlay
+
+
+def test_folder_labels_alone_teach_it_to_trace(tmp_path):
+    def surface(seed, side, *line):
+        image = Image.fromarray(
+            np.random.default_rng(seed).integers(110, 150, (side, side, 3), "u1")
+        )
+        if line:
+            ImageDraw.Draw(image).line(line, "black", 6)
+        return image
+
+    for n, (start, end) in enumerate(np.random.default_rng(0).integers(128, size=(40, 2)).tolist()):
+        line = (0, start, 128, end) if n % 2 else (start, 0, end, 128)
+        save(surface(n, 128, *line), tmp_path / "data" / "Riss" / f"r{n}.png")
+        save(surface(n + 99, 128), tmp_path / "data" / "heil" / f"h{n}.png")
+    options = tiny_backbone(tmp_path) | {"image_size": 128, "groups": "none"}
+    with pytest.raises(ImgclsError, match="not one of Riss, heil"):
+        search(tmp_path / "data", background="ganz", **options)
+    run = search(tmp_path / "data", background="heil", **options)
+    photos = surface(500, 800), surface(501, 800, 100, 100, 400, 500)
+    clean, cracked = imgcls.load(run.path).predict(photos, tile=True)
+    assert entries(run)[run.summary["best"]]["traces"]
+    assert (clean.review, list(cracked.maps), cracked.label) == ([], ["Riss"], "Riss")
+    assert sum(region.length for region in cracked.regions) == pytest.approx(500, rel=0.15)
+    said = in_process("export", run.path, "--onnx", tmp_path / "m.onnx", "--int8")
+    assert f"of {run.summary['tested_on']} photos (100.0%)" in said
 
 
 def test_with_few_groups_they_join_the_nested_score(tmp_path):

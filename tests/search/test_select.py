@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -99,3 +101,10 @@ def test_a_model_that_is_too_slow_comes_last_however_good():
         == ["slow", "quick"]
     )
     assert ranking(both, split, 10) == ["quick", "slow"]
+
+
+def test_a_tie_goes_to_the_model_that_traces():
+    split = make()
+    tracer = replace(held(split, "patch", 1.5, 0, speed=5), traces=True)
+    assert ranking([held(split, "probe", 1.5, 0, speed=50), tracer], split)[0] == "patch"
+    assert ranking([held(split, "probe", 1.8, 1), tracer], split)[0] == "probe"
