@@ -102,7 +102,7 @@ def predict(
     tile
         Map large photos tile by tile, and outline and measure each defect.
     tile_size
-        The width, in pixels, that shows as much as a training photo. Default: theirs.
+        Tile at this width in pixels, which shows as much as a training photo. Default: theirs.
     explain
         A folder for heat-map overlays and a gallery ranked for review.
     background
@@ -123,7 +123,7 @@ def predict(
         model,
         paths,
         out=out,
-        tile=tile,
+        tile=tile or tile_size is not None,
         tile_size=tile_size,
         explain=explain,
         background=background,

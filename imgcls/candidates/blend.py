@@ -18,6 +18,7 @@ from imgcls.models.architecture import Architecture
 from imgcls.models.engine import BIAS, PARTNER, WEIGHT
 from imgcls.planning import costs
 from imgcls.planning.offers import Offer, Step
+from imgcls.training.gauges import work_of
 from imgcls.training.patch_fits import LEAST_STEPS
 
 SCALED = (WEIGHT, BIAS, "patches.gain")
@@ -93,7 +94,12 @@ class Ensemble:
                 weights=first.weights | {PARTNER + n: array for n, array in second.weights.items()},
             )
 
-        first, second = (bench.findings[name] for name in step.offer.variant)
+        def turn(finding: Finding) -> tuple[bool, float]:
+            """The first scans large photos alone, so it is the quickest that traces."""
+            assert finding.architecture
+            return not finding.architecture.traces, work_of(finding.architecture)
+
+        first, second = sorted((bench.findings[name] for name in step.offer.variant), key=turn)
         params = _describe(bench, step.offer.variant)
         return replace(_mean(bench, self.name, first, second, params, joined), params={})
 

@@ -88,6 +88,7 @@ class Classifier:
         on_tiles: OnTiles | None = None,
     ) -> Iterator[Prediction]:
         """Like `predict`, but lazy: memory does not grow with the number of images."""
+        tile = tile or tile_size is not None
         if (
             explain
             and not tile
@@ -96,8 +97,6 @@ class Classifier:
             raise ImgclsError(
                 f"{self.card.name} has no feature map to explain: choose another model."
             )
-        if tile_size is not None and not tile:
-            raise ImgclsError("--tile-size needs --tile.")
         reuse_freed_blocks()
         index = self.model.background(background)
         if tile:

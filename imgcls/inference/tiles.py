@@ -136,22 +136,22 @@ def scan(
     def pixels(place: Place) -> np.ndarray:
         return architecture.preprocessing.resize(image.crop(box(place)))
 
-    def look_at(places: list[Place]) -> None:
+    def look_at(places: list[Place], judge: Model) -> None:
         for start in range(0, len(places), TILES_AT_ONCE):
             if on_tiles:
                 on_tiles(len(logits), len(first) + looks)
             batch = places[start : start + TILES_AT_ONCE]
-            found = model.through(model.quickest, np.stack(list(map_in_threads(pixels, batch))))
+            found = judge.through(judge.quickest, np.stack(list(map_in_threads(pixels, batch))))
             logits.update(zip(batch, found.logits, strict=True))
             features.append(found.features[[place in sampled for place in batch]])
             for place, odds in zip(batch, model.cell_odds(found, background), strict=True):
                 canvas.add(place, odds)
 
     if looks == len(others):
-        look_at(first + others)
+        look_at(first + others, model)
     else:
-        look_at(first)
-        look_at(canvas.most_telling(others, looks))
+        look_at(first, model.scout)
+        look_at(canvas.most_telling(others, looks), model)
     places = sorted(logits)
     probabilities = model.probabilities(np.stack([logits[place] for place in places]))
     unfamiliar = float(model.is_unfamiliar(np.concatenate(features)).mean())

@@ -1,7 +1,7 @@
 """A trained model of any kind: it maps pixels to class probabilities."""
 
 import functools
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,7 +10,16 @@ from imgcls.data.background import background_class
 from imgcls.data.seen import Seen
 from imgcls.evaluation.metrics import margins, softmax
 from imgcls.models.card import Card
-from imgcls.models.engine import Engine, Outputs, Weights, has_gpu, open_engine
+from imgcls.models.engine import (
+    BIAS,
+    WEIGHT,
+    Engine,
+    Outputs,
+    Weights,
+    has_gpu,
+    open_engine,
+    parts_of,
+)
 from imgcls.models.maps import CERTAIN, against_rival, map_probabilities, shown_classes
 
 if TYPE_CHECKING:
@@ -40,6 +49,19 @@ class Model:
         return (
             open_engine(self.card.architecture, self.weights, True) if int8_pays() else self.exact
         )
+
+    @functools.cached_property
+    def scout(self) -> "Model":
+        """For a first look at a large photo: an ensemble's first patch head, or else itself.
+
+        A recall threshold holds only for the whole model.
+        """
+        first, weights = parts_of(self.card.architecture, self.weights)[0]
+        if self.card.recall or not (first.patches and self.card.architecture.partner):
+            return self
+        alone = {name: 0 * weights[name] for name in (WEIGHT, BIAS)}
+        alone["patches.gain"] = weights["patches.map_gain"]
+        return Model(replace(self.card, architecture=first), {**weights, **alone})
 
     def outputs(self, pixels: np.ndarray, explain: bool = False, exact: bool = False) -> Outputs:
         """The logits are uncalibrated. A photo that int8 leaves in doubt goes again in fp32."""

@@ -15,6 +15,7 @@ import torch
 from imgcls import storage
 from imgcls.evaluation.choice import BlindChoice
 from imgcls.evaluation.metrics import rank, scores, softmax
+from imgcls.hardware import release_freed_memory
 from imgcls.models.network import cpu_state
 from imgcls.study import Setting
 from imgcls.training.batches import Batches, mix
@@ -135,6 +136,7 @@ def train(
         if team.from_leader(is_due or clock.elapsed >= next_save):
             started = clock.elapsed
             unsaved.write(task.store, trial, team, learner if trial.status == "running" else None)
+            release_freed_memory()  # or the gaps that validation and saving leave add up
             cost = clock.elapsed - started
             next_save = clock.elapsed + max(MIN_SAVE_INTERVAL, SAVE_COST_RATIO * cost)
             yield trial, clock.progress(learner.steps)

@@ -14,6 +14,8 @@ from imgcls import ImgclsError
 from imgcls.data.background import background_class
 from imgcls.inference.classifier import Classifier
 from imgcls.inference.tiles import Canvas, tile_starts
+from imgcls.models.engine import PARTNER
+from imgcls.models.model import Model
 from imgcls.models.saving import save_model
 
 
@@ -74,14 +76,12 @@ def test_tile_size_sets_the_scale_and_measures_stay_in_the_upright_photo(tmp_pat
     exif[274] = 6
     near = photo.resize((1280, 768)).transpose(Image.Transpose.ROTATE_90)
     (usual,) = model.predict(photo, tile=True)
-    (found,) = model.predict(save(near, tmp_path / "a.png", exif=exif), tile=True, tile_size=256)
+    (found,) = model.predict(save(near, tmp_path / "a.png", exif=exif), tile_size=256)
     assert abs(found.maps["red"] - usual.maps["red"]).mean() < 0.005
     assert found.regions[0].box == pytest.approx(2 * np.array(usual.regions[0].box), abs=32)
     assert found.tiles.boxes[0] == (0, 0, 256, 256)
     with pytest.raises(ImgclsError, match="at least 16"):
         model.predict(photo, tile=True, tile_size=0)
-    with pytest.raises(ImgclsError, match="needs --tile"):
-        model.predict(photo, tile_size=64)
     assert "--tile-size" in model.predict(wall((2400, 2400)), tile=True, tile_size=16)[0].error
 
 
@@ -161,3 +161,17 @@ def test_the_command_writes_regions_polygons_and_a_gallery(make, tmp_path, monke
     (tmp_path / "p-regions.json").write_text(json.dumps(coco))
     with pytest.raises(ImgclsError, match="left alone"):
         in_process(*line)
+
+
+@pytest.mark.parametrize("recall", [None, {"class": "red", "threshold": 0.5}])
+def test_an_ensemble_looks_twice_only_where_it_matters(recall):
+    single, photo = red_tracer(recall=recall), wall((1500, 1200), (100, 100, 900, 700))
+    half = single.weights | {"patches.gain": np.float32([0.5])}
+    paired = replace(single.card.architecture, partner=single.card.architecture)
+    both = Model(
+        replace(single.card, architecture=paired), half | {PARTNER + n: half[n] for n in half}
+    )
+    assert (both.scout is both) == bool(recall)
+    found, expected = (Classifier(model).predict(photo, tile=True)[0] for model in (both, single))
+    np.testing.assert_allclose(found.maps["red"], expected.maps["red"], atol=1e-4)
+    np.testing.assert_allclose(found.tiles.probabilities, expected.tiles.probabilities, atol=1e-4)
