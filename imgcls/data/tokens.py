@@ -10,7 +10,7 @@ from imgcls.data.store import Place, read_records
 from imgcls.errors import ImgclsError
 
 RANGE_ROWS = 8  # of bytes: each feature's least value and step, as float32
-RESIDENT_BYTES, CHUNK_BYTES = 3 * 2**28, 2**28
+RESIDENT_BYTES, CHUNK_BYTES = 3 * 2**27, 2**28
 GONE = "the cache is being cleared, and it held the patch tokens"
 
 

@@ -1,6 +1,7 @@
 """The executor on Ray: maps run on Ray Data, sweeps on Tune, and networks on Train."""
 
 import functools
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import ray
 
 from imgcls.data.decode import BYTES_PER_PIXEL
 from imgcls.executor import Order, Result
+from imgcls.hardware import cores
 from imgcls.planning.placement import Node, Placement
 from imgcls.runtime import cluster, pipelines
 from imgcls.runtime.mailbox import PROGRESS, Assignment, Channel, open_mailbox
@@ -72,9 +74,22 @@ class RayExecutor:
                 resident=placement.gpus > 0
                 and pipelines.shard_bytes([*inputs.train, *inputs.val]) <= RESIDENT_BYTES,
             )
+            _end_idle_workers()
         with Channel(self._mailbox, PROGRESS).relayed_to(lambda message: on_progress(*message)):
             search_network(work, proposals, placement, self._mailbox, on_record)
 
     @functools.cached_property
     def _mailbox(self) -> Any:
         return open_mailbox()
+
+
+def _end_idle_workers() -> None:
+    """Those that embedded have imported torch, and would hold 0.7 GB each while a network trains."""
+    last_task = ray.remote(num_cpus=0, max_calls=1)(_linger)
+    tasks = [last_task.remote() for _ in range(min(cores(), cluster.cpus()))]
+    if tasks:
+        ray.wait(tasks, num_returns=len(tasks), timeout=1)
+
+
+def _linger() -> None:
+    time.sleep(0.1)  # so that each task takes another worker
