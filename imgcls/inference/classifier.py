@@ -151,10 +151,7 @@ class Classifier:
         explain: bool,
         on_tiles: OnTiles | None,
     ) -> Prediction:
-        from imgcls.inference.tracing import (
-            illustrated,
-            trace,
-        )  # SciPy and OpenCV are slow to import
+        from imgcls.inference.tracing import illustrated, trace  # slow to import
 
         prediction = Prediction(source if isinstance(source, str) else None)
         try:
@@ -168,8 +165,7 @@ class Classifier:
         prediction.maps, prediction.regions = traced.maps, traced.regions
         self._decide(prediction, traced.probabilities)
         if background is not None:
-            is_defect = prediction.label != self.classes[background]
-            prediction.review = [f"possible {prediction.label}"] * is_defect
+            prediction.review = [f"possible {name}" for name in traced.defects]
         if recall := self.card.recall:  # its promise is about one tile, whatever surrounds it
             strongest = scanned.tiles.probabilities[:, self.classes.index(recall["class"])].max()
             flag = f"possible {recall['class']}"

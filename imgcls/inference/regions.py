@@ -16,9 +16,9 @@ from imgcls.models.maps import CERTAIN
 
 # A cell belongs to a region from log-odds of FAINT. Within a strong defect's glow it needs more.
 FAINT, CLEAR, GLOW, GLOW_WIDTH = -2.6, -1, 5.5, 25
-DOUBT = 0.4  # of log-odds, which a speck of a few cells does not make up
-FREE_TILES, PER_SIZE = 16, 1.25
-SOLID, TOUCHING = 0, np.ones((3, 3), bool)
+DOUBT = 0.2  # of log-odds, which a speck of a few cells does not make up
+FREE_TILES, PER_SIZE = 16, 1.25  # the log-odds that each e-fold of further tiles costs a photo
+TOUCHING = np.ones((3, 3), bool)
 FINER = 4  # points of an outline to a cell
 
 
@@ -48,7 +48,7 @@ def find_regions(
     """
     odds = logit(chances.astype(np.float64)).clip(-CERTAIN, CERTAIN)
     least = (ndimage.maximum_filter(odds, GLOW_WIDTH) - GLOW).clip(FAINT, CLEAR)
-    numbers, _ = ndimage.label(_bridged(odds >= least, odds >= SOLID), TOUCHING)
+    numbers, _ = ndimage.label(_bridged(odds >= least, odds >= 0), TOUCHING)
     cell = np.divide(size, chances.shape[::-1])
     regions, strongest = [], min(odds.max(), 0) - DOUBT
     for number, around in enumerate(ndimage.find_objects(numbers), 1):

@@ -21,6 +21,8 @@ class Trace:
     regions: list[Region]
     """Strongest first."""
     probabilities: np.ndarray
+    defects: list[str]
+    """The classes that are likelier than the background, strongest first."""
 
 
 def trace(card: Card, scanned: Scan, size: tuple[int, int], background: int | None) -> Trace:
@@ -32,10 +34,12 @@ def trace(card: Card, scanned: Scan, size: tuple[int, int], background: int | No
     found = [find_regions(name, maps[name], size, needed) for name in names]
     regions = sorted((one for some, _ in found for one in some), key=lambda one: -one.evidence)
     if background is None:
-        return Trace(maps, regions, scanned.tiles.probabilities.mean(axis=0))
+        return Trace(maps, regions, scanned.tiles.probabilities.mean(axis=0), [])
     tiles = chances.shape[0] * chances.shape[1] / side**2
-    defects = map_probabilities(photo_odds([strongest for _, strongest in found], tiles))
-    return Trace(maps, regions, np.insert(defects, background, max(0, 1 - defects.sum())))
+    odds = photo_odds([strongest for _, strongest in found], tiles)
+    shares = map_probabilities(odds)
+    probabilities = np.insert(shares, background, max(0, 1 - shares.sum()))
+    return Trace(maps, regions, probabilities, [names[n] for n in np.argsort(-odds) if odds[n] > 0])
 
 
 def illustrated(image: Image.Image, traced: Trace) -> tuple[Image.Image, list[Region]]:

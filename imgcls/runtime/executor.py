@@ -84,7 +84,7 @@ class RayExecutor:
 
 
 def _end_idle_workers() -> None:
-    """Those that embedded have imported torch, and would hold 0.7 GB each while a network trains."""
+    """Those that embedded have imported torch, and would each hold 0.7 GB during training."""
     last_task = ray.remote(num_cpus=0, max_calls=1)(_linger)
     tasks = [last_task.remote() for _ in range(min(cores(), cluster.cpus()))]
     if tasks:

@@ -175,3 +175,24 @@ def test_an_ensemble_looks_twice_only_where_it_matters(recall):
     found, expected = (Classifier(model).predict(photo, tile=True)[0] for model in (both, single))
     np.testing.assert_allclose(found.maps["red"], expected.maps["red"], atol=1e-4)
     np.testing.assert_allclose(found.tiles.probabilities, expected.tiles.probabilities, atol=1e-4)
+
+
+def test_each_kind_of_defect_in_a_photo_is_flagged():
+    model = red_tracer(["clean", "red", "green"])
+    model.weights["patches.last_bias"][0, 2] = -7
+    shape = model.card.architecture
+    model.card = replace(
+        model.card, architecture=replace(shape, patches=replace(shape.patches, width=2))
+    )
+    first, last = model.weights["patches.first"], model.weights["patches.last"]
+    model.weights |= {
+        "patches.first": np.concatenate([first, -first], axis=2),
+        "patches.first_bias": np.zeros((1, 2), np.float32),
+        "patches.last": np.concatenate([last, last[..., [0, 2, 1]]], axis=1),
+    }
+    photo = wall((600, 400), (50, 50, 550, 50))
+    ImageDraw.Draw(photo).line((100, 300, 300, 300), "lime", 3)
+    (found,) = Classifier(model).predict(photo, tile=True)
+    assert found.review == ["possible red", "possible green"]
+    lengths = {region.label: region.length for region in found.regions}
+    assert lengths == pytest.approx({"red": 500, "green": 200}, rel=0.1)
