@@ -40,15 +40,17 @@ class Region:
 
 
 def find_regions(
-    label: str, chances: np.ndarray, size: tuple[int, int], needed: int
+    label: str, chances: np.ndarray, size: tuple[int, int], needed: int, is_fine: bool = True
 ) -> tuple[list[Region], float]:
     """The regions that score over a half, and the log-odds of the strongest, even if it does not.
 
-    The model takes `needed` cells to judge one tile.
+    The model takes `needed` cells to judge one tile. Only a fine map shows a defect's faint parts:
+    in a coarse one, sound tiles are seldom surer than that.
     """
     odds = logit(chances.astype(np.float64)).clip(-CERTAIN, CERTAIN)
     least = (ndimage.maximum_filter(odds, GLOW_WIDTH) - GLOW).clip(FAINT, CLEAR)
-    numbers, _ = ndimage.label(_bridged(odds >= least, odds >= 0), TOUCHING)
+    cells = _bridged(odds >= least, odds >= 0) if is_fine else odds >= 0
+    numbers, _ = ndimage.label(cells, TOUCHING)
     cell = np.divide(size, chances.shape[::-1])
     regions, strongest = [], min(odds.max(), 0) - DOUBT
     for number, around in enumerate(ndimage.find_objects(numbers), 1):

@@ -31,7 +31,7 @@ def trace(card: Card, scanned: Scan, size: tuple[int, int], background: int | No
     names = [card.classes[index] for index in shown_classes(len(card.classes), background)]
     maps = dict(zip(names, np.moveaxis(chances, -1, 0), strict=True))
     needed = min(STRONGEST, side**2) if traces else (side // 2) ** 2
-    found = [find_regions(name, maps[name], size, needed) for name in names]
+    found = [find_regions(name, maps[name], size, needed, traces) for name in names]
     regions = sorted((one for some, _ in found for one in some), key=lambda one: -one.evidence)
     if background is None:
         return Trace(maps, regions, scanned.tiles.probabilities.mean(axis=0), [])

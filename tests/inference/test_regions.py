@@ -74,3 +74,10 @@ def test_a_faint_line_gains_on_a_lone_cell():
     odds[10, 5:25], odds[50, 50] = -1, 1
     found = with_context(odds, 16)
     assert found[10, 15] > found[50, 50]
+
+
+def test_a_coarse_map_is_outlined_only_where_the_defect_is_likely():
+    chances = np.full((20, 20), 0.3)
+    chances[4:8, 10:14] = 0.9
+    (region,), _ = find_regions("crack", chances, (200, 200), 4, is_fine=False)
+    assert region.box == (100, 40, 140, 80)
