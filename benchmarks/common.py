@@ -58,7 +58,8 @@ def split_of(data: object, cache: str, seed: int = 0, shares: Shares | None = No
     manifest = read_manifest(data)
     landmarks = Landmarks(cache, len(manifest.entries))
     photos = audit(manifest, cache, look=landmarks.note).photos
-    return make_split(photos, shares or Shares(), None, seed, match_photos(photos, landmarks))
+    matches = match_photos(photos, landmarks)
+    return make_split(photos, shares or Shares(), None, seed, matches, "", manifest.multi_label)
 
 
 def multiply(data: str, folder: Path) -> int:

@@ -20,7 +20,7 @@ from sklearn.metrics import average_precision_score
 import imgcls
 from imgcls.inference.export import export_onnx
 from imgcls.inference.provenance import tested_photos
-from imgcls.models.maps import STRONGEST
+from imgcls.targets.maps import STRONGEST
 
 CLASS, TILE, CELL = "cracks", 256, 16
 WINDOW, STRIDE = 4, 2  # tiles

@@ -10,7 +10,7 @@ import numpy as np
 from imgcls.data.decode import Preprocessing
 from imgcls.data.shards import PHOTOS_PER_SHARD, Shard, plan_shards
 from imgcls.data.split import Split
-from imgcls.evaluation.calibration import positives_needed
+from imgcls.evaluation.recall import positives_needed
 from imgcls.executor import Executor
 from imgcls.models.architecture import Architecture
 from imgcls.models.int8 import int8_pays
@@ -19,6 +19,7 @@ from imgcls.options import Options
 from imgcls.planning import costs
 from imgcls.planning.offers import Load
 from imgcls.run import Run
+from imgcls.targets import Targets
 from imgcls.terminal import Terminal
 from imgcls.training import gauges
 from imgcls.trials import TrialStore
@@ -31,7 +32,7 @@ DECODED_TO_MEASURE, BLOCKS_TO_MEASURE = 6, 3
 class Result:
     """What candidates may know of each other: nothing of the test."""
 
-    macro_f1: float
+    score: float
     photos: int
     """That it trained on or, in a user's validation split, was judged by."""
     params: dict[str, Any]
@@ -57,6 +58,10 @@ class Bench:
         return len(self.split.classes)
 
     @property
+    def targets(self) -> Targets:
+        return self.split.targets
+
+    @property
     def machine(self) -> costs.Machine:
         return costs.Machine(self.executor.nodes(), self.speeds, self.executor.is_started)
 
@@ -66,8 +71,7 @@ class Bench:
     def in_turn(self, *splits: str) -> tuple[np.ndarray, int]:
         """Their rows in the order in which samples take them, and how many every sample has."""
         least = min(max(LEAST_PHOTOS * 2 // self.classes, 2), LEAST_PER_CLASS)
-        if wanted := self.options.recall_target():
-            least = max(least, positives_needed(wanted[1]))
+        least = max([least, *map(positives_needed, self.options.recall_targets().values())])
         rows = self.split.in_sampling_order(self.split.rows(*splits), least)
         return rows, min(len(rows), max(LEAST_PHOTOS, least * self.classes * len(splits)))
 

@@ -36,7 +36,13 @@ def tune(data: str, /, *, options: FlatOptions = None) -> None:
 
 @app.command
 def audit(
-    data: str, /, *, labels: str | None = None, skip: str | None = None, json: bool = False
+    data: str,
+    /,
+    *,
+    labels: str | None = None,
+    multi_label: bool = False,
+    skip: str | None = None,
+    json: bool = False,
 ) -> None:
     """Count the photos and find broken files, duplicates and conflicting labels.
 
@@ -46,6 +52,8 @@ def audit(
         A folder of photos or a label file, local or s3://.
     labels
         Where the labels are, if that is unclear: folders, subfolders, names, or a file's column.
+    multi_label
+        A photo can have several labels or none, if the files alone do not show it.
     skip
         Comma-separated folders or files of the data to leave out.
     json
@@ -58,12 +66,16 @@ def audit(
     from imgcls.report.text import NOT_AUDITED, describe_audit
 
     with Terminal(sys.stderr).live() as progress:
-        manifest = read_manifest(data, labels, listed(skip))
+        manifest = read_manifest(data, labels, listed(skip), multi_label)
         check_classes(entry.label for entry in manifest.entries)
         advance = progress.counting("Checking photos", len(manifest.entries))
         checked = audit(manifest, default_cache(), advance)
     try:
-        notes = make_split(checked.photos, Shares(), groups=None, seed=0).notes
+        if not labels:
+            checked.check_conflicts()
+        notes = make_split(
+            checked.photos, Shares(), None, 0, multi_label=manifest.multi_label
+        ).notes
     except imgcls.ImgclsError as error:
         notes = [f"A search would stop here: {error}"]
     notes.append(NOT_AUDITED)

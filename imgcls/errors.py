@@ -2,6 +2,10 @@ class ImgclsError(Exception):
     """A problem that the user can fix. Commands print its message without a traceback."""
 
 
+class UnsuitedError(ImgclsError):
+    """A candidate cannot learn this kind of data."""
+
+
 def describe(error: BaseException) -> str:
     """One line for a table cell. Errors relayed by Ray end with their real cause."""
     if isinstance(error, ImgclsError) and "\n" not in str(error):

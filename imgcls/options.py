@@ -28,6 +28,8 @@ class Options:
     """Comma-separated candidates, timm names, TIMM_NAME=WEIGHTS_FILE, knn, svm or forest."""
     labels: str | None = None
     """Where the labels are, if that is unclear: folders, subfolders, names, or a file's column."""
+    multi_label: bool = False
+    """A photo can have several labels or none, if the files alone do not show it."""
     skip: str | None = None
     """Comma-separated folders or files of the data to leave out."""
     groups: str | None = None
@@ -41,7 +43,7 @@ class Options:
     address: str | None = None
     """Ray cluster to use. Default: RAY_ADDRESS, or a private one on this machine."""
     recall: str | None = None
-    """CLASS=0.95 stores a review threshold that finds that share of the class."""
+    """CLASS=0.95, or a comma-separated list, stores a review threshold that finds that share."""
     background: str | None = None
     """The class that means "nothing here", if its name does not say so."""
     min_speed: float | None = None
@@ -78,7 +80,7 @@ class Options:
         if self.name is not None and not re.fullmatch(r"[^./\\][^/\\]*", self.name):
             raise ImgclsError(f"--name {self.name!r} must be a plain folder name, with no slash.")
         self.budget_seconds()
-        self.recall_target()
+        self.recall_targets()
 
     def budget_or(self, default: str) -> str:
         return (os.environ.get("IMGCLS_BUDGET") or default) if self.budget is None else self.budget
@@ -95,13 +97,13 @@ class Options:
             raise ImgclsError(f"--budget {given} is not a time such as 90s, 15m, 2h or none.")
         return seconds
 
-    def recall_target(self) -> tuple[str, float] | None:
+    def recall_targets(self) -> dict[str, float]:
         if self.recall is None:
-            return None
-        match = re.fullmatch(r"(.+)=(0?\.\d*[1-9]\d*)", self.recall)
-        if not match:
+            return {}
+        part = r"((?:(?!=[.\d]+,).)+)=(0?\.\d*[1-9]\d*)(?:, *|$)"
+        if not re.fullmatch(f"(?:{part})+", self.recall):
             raise ImgclsError(f"--recall {self.recall} must be CLASS=SHARE, such as cracks=0.95.")
-        return match[1], float(match[2])
+        return {name: float(share) for name, share in re.findall(part, self.recall)}
 
     def model_names(self) -> list[str]:
         return listed(self.models)

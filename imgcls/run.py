@@ -42,6 +42,12 @@ class Run:
         """What was run, on which data, with which versions."""
         return self._read(RUN_MARKER)
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The photos in each split. Format 1 counted them only by class."""
+        origin = self.origin
+        return origin.get("photos") or {name: sum(n) for name, n in origin["counts"].items()}
+
     def model(self, candidate: str) -> str:
         return f"{self.path}/models/{candidate}"
 

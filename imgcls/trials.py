@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from imgcls import storage
-from imgcls.evaluation.metrics import rank
+from imgcls.targets.metrics import rank
 
 Status = Literal["running", "complete", "shortened", "stopped", "failed"]
 Role = Literal["reference", "search", "final"]

@@ -31,6 +31,7 @@ from imgcls.models.model import Model
 from imgcls.models.network import Net, weights_of
 from imgcls.models.saving import save_model
 from imgcls.study import Setting
+from imgcls.targets import targets_for
 from imgcls.training.batches import ResidentBatches
 from imgcls.training.task import Task
 from imgcls.training.team import Team
@@ -94,13 +95,17 @@ def learnable_pixels(architecture, count, classes=2, first=0):
     return np.stack([resize(picture(first + i, label)) for i, label in enumerate(labels)]), labels
 
 
+def numbered(classes, multi_label=False):
+    return targets_for([*map(str, range(classes))], [0.5] * classes if multi_label else None)
+
+
 def make_task(network, folder, count=24, team=CPU, **fields):
     train, labels = learnable_pixels(network.architecture, count)
     val, val_labels = learnable_pixels(network.architecture, 7, first=1000)
     store = TrialStore(str(folder), network.name)
     task = Task(
         network=network,
-        classes=2,
+        targets=numbered(2),
         train_labels=labels,
         val_labels=val_labels,
         val_parts=np.arange(7) % 4,

@@ -134,7 +134,8 @@ def assert_scores_are_those_of_the_saved_models(run):
         near = 5e-3 if is_from_tokens else 1e-4
         assert again["loss"] == pytest.approx(entry["test"]["loss"], abs=near)
         assert again["accuracy"] == entry["test"]["accuracy"]
-        assert sum(imgcls.load(run.model(name)).card.class_counts) == entry["trained_on"]
+        counted = sum(imgcls.load(run.model(name)).card.class_counts)
+        assert run.summary["multi_label"] or counted == entry["trained_on"]
 
 
 def after_each_candidate(monkeypatch, action):

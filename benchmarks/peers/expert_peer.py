@@ -2,6 +2,8 @@
 
 expert_peer.py fit SPLIT.csv MODEL OUT.json
 expert_peer.py predict PHOTOS.csv MODEL OUT.json
+
+With a `labels` column in place of `label`, it fits one against the rest and gives probabilities.
 """
 
 import csv
@@ -17,8 +19,9 @@ import timm
 import torch
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MultiLabelBinarizer, StandardScaler
 
 SIZE, BATCH = 224, 16
 action, listing, saved, out = sys.argv[1:]
@@ -49,11 +52,16 @@ if action == "fit":
     known = [row for row in rows if row["split"] != "test"]
     rows = [row for row in rows if row["split"] == "test"]
     linear = LogisticRegression(C=0.01, class_weight="balanced", max_iter=1000)
-    model = make_pipeline(StandardScaler(), linear).fit(embed(known), [r["label"] for r in known])
+    if "labels" in known[0]:
+        sets = (filter(None, row["labels"].split("|")) for row in known)
+        linear, truth = OneVsRestClassifier(linear), MultiLabelBinarizer().fit_transform(sets)
+    else:
+        truth = [row["label"] for row in known]
+    model = make_pipeline(StandardScaler(), linear).fit(embed(known), truth)
     Path(saved).write_bytes(pickle.dumps(model))
 else:
     model = pickle.loads(Path(saved).read_bytes())
 started = time.perf_counter()
-labels = model.predict(embed(rows)).tolist()
+labels = (model.predict_proba if "labels" in rows[0] else model.predict)(embed(rows)).tolist()
 seconds = time.perf_counter() - started
 Path(out).write_text(json.dumps({"labels": labels, "predict_seconds": seconds}))

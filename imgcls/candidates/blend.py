@@ -11,8 +11,6 @@ from imgcls.bench import Bench
 from imgcls.candidates.contract import Finding, Trained
 from imgcls.candidates.patch import Patch
 from imgcls.candidates.patch_work import NESTED_COST, patch_work
-from imgcls.evaluation.calibration import calibrated, fit_temperature
-from imgcls.evaluation.metrics import scores, soft_f1, softmax
 from imgcls.evaluation.nested import CHECKED_PHOTOS, Nested
 from imgcls.models.architecture import Architecture
 from imgcls.models.engine import BIAS, PARTNER, WEIGHT
@@ -73,11 +71,13 @@ class Ensemble:
         if had and described.items() <= had.params.items():
             return []
         rows, *both = (part[:CHECKED_PHOTOS] for part in _shared(first, second))
-        labels = bench.split.labels[rows]
-        alone, other = (calibrated(logits, labels) for logits in both)
-        if soft_f1(labels, softmax(calibrated(alone + other, labels))) <= soft_f1(
-            labels, softmax(alone)
-        ):
+        labels, targets = bench.split.labels[rows], bench.targets
+        alone, other = (targets.calibrated(logits, labels) for logits in both)
+        merit, together = (
+            targets.merit(labels, targets.probabilities(logits))
+            for logits in (alone, targets.calibrated(alone + other, labels))
+        )
+        if together <= merit:
             return []
         architecture = replace(first.architecture, partner=second.architecture)
         return [
@@ -151,14 +151,15 @@ def _mean(
 ) -> Finding:
     rows, *both = _shared(a, b)
     labels, is_val = bench.split.labels[rows], np.isin(rows, bench.split.rows("val"))
-    shares = [np.float32(0.5 / fit_temperature(logits, labels)) for logits in both]
+    scores, fitted = bench.targets.scores_of_logits, bench.targets.calibration
+    shares = [np.float32(0.5 / fitted(logits, labels).temperature) for logits in both]
     logits = shares[0] * both[0] + shares[1] * both[1]
     trial = replace(
         a.trial,
         candidate=name,
         params=params,
-        val=scores(labels[is_val], softmax(logits[is_val])),
-        cv_macro_f1=scores(labels, softmax(logits))["macro_f1"],
+        val=scores(labels[is_val], logits[is_val]),
+        cv_macro_f1=scores(labels, logits)["macro_f1"],
     )
     (store := bench.trials(name)).forget_all()
     store.write(trial)

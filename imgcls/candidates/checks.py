@@ -79,7 +79,7 @@ class Frozen:
             scaled=self.projection(features)[None],
             rotated=None,
             labels=split.labels[rows],
-            classes=len(split.classes),
+            targets=split.targets,
             folds=folds,
             units=split.units[rows],
             learnable=learnable,

@@ -13,6 +13,7 @@ from imgcls.candidates.checks import Frozen, rounds_of_checks
 from imgcls.candidates.contract import Finding, Trained, encoder_params, sample_note
 from imgcls.candidates.folds import cross_validate
 from imgcls.data.split import TRAINING_FOLDS
+from imgcls.errors import UnsuitedError
 from imgcls.evaluation.nested import CHECKED_PHOTOS
 from imgcls.features.bank import Features
 from imgcls.models.engine import BIAS, WEIGHT
@@ -43,6 +44,8 @@ class Classical:
 
     def offer(self, bench: Bench, standing: Standing) -> Offer:
         spec, (rows, least) = self.estimator, self._rows(bench)
+        if bench.targets.multi_label and spec.family != "linear":
+            raise UnsuitedError(f"{spec.family} gives one label, and these photos can have several")
         plain, test = Features.quickest(bench, spec.features), bench.split.scored
         views = 1 + bool(spec.augmentation)
         width = None if spec.features.backbone else math.prod(spec.features.preprocessing.shape)
@@ -62,7 +65,9 @@ class Classical:
             uncached_held_out=len(test) - (cached_tests := plain.count_cached(test)),
             cached_held_out=cached_tests,
             prepare=(costs.pca_load(views * len(rows), width),) * needs_pca,
-            learn=costs.fit_load(spec.family, width, bench.classes, views),
+            learn=costs.fit_load(
+                spec.family, width, bench.classes, views, bench.targets.multi_label
+            ),
             score=bench.settling(spec.features),
             predict=bench.predicting(spec.features, plain.int8),
         )
@@ -76,7 +81,7 @@ class Classical:
             scaled=projection.sliced(None)(views),
             rotated=projection(views) if any(spec.components) else None,
             labels=labels,
-            classes=bench.classes,
+            targets=bench.targets,
             folds=split.folds(rows),
             units=split.units[rows],
             learnable=learnable,
@@ -88,12 +93,12 @@ class Classical:
         def fit(step: Step) -> Trained:
             bench.terminal.doing(f"Refitting {self.name}")
             x = (views if learnable.all() else views[:, learnable]).reshape(-1, views.shape[2])
-            y = np.tile(labels[learnable], len(views))
+            y = np.concatenate([labels[learnable]] * len(views))
             encoder, fitted = Features.quickest(bench, spec.features).encoder, None
             weights = encoder.load()
             if spec.family == "linear":
                 path = [penalty for penalty in spec.grid["C"] if penalty <= params["C"]]
-                weights |= fit_linear(path, sliced, x, y, bench.classes)
+                weights |= fit_linear(path, sliced, x, y, bench.targets)
             else:
                 seed = bench.options.seed
                 fitted = fit_estimator(spec.family, params, sliced, x, y, bench.classes, seed)

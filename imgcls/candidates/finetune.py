@@ -1,6 +1,7 @@
 """Fine-tuning a backbone under its patch head or its probe, as deep as the time allows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,6 +14,7 @@ from imgcls.candidates.network import ENOUGH_STEPS, offer_for, search_network, s
 from imgcls.candidates.patch import Patch
 from imgcls.candidates.probe import PENALTIES
 from imgcls.candidates.sources import FromPixels
+from imgcls.data.layouts.words import words
 from imgcls.features.bank import Features
 from imgcls.models.architecture import Architecture
 from imgcls.models.backbones import pretrained_config
@@ -30,7 +32,13 @@ WAYS = ((1.0, 6, 12), (0.5, 6, 12), (TAIL, 6, 12), (TAIL, 1.5, 6))
 HOPE = 0.015
 SLACK = 0.15  # of an epoch; a larger part of one is trained, and the clock ends it
 HEAD_PHOTOS = 20_000
-AUGMENTATION = Augmentation(flip=True, brightness=0.1)
+SIDED = {"left", "right", "east", "west", "clockwise", "mirrored", "flipped"}
+
+
+def augmentation_for(classes: Sequence[str]) -> Augmentation:
+    """It never turns a photo, and mirrors none if a class is named after a side."""
+    is_sided = any(SIDED.intersection(words(name)) for name in classes)
+    return Augmentation(flip=not is_sided, brightness=0.1)
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,7 @@ class Finetune:
                 costs.at_depth(base, TAIL, depth),
                 standing="optional",
                 variant=(start, architecture.size, architecture.blocks, depth),
-                promise=result.macro_f1 + HOPE,
+                promise=result.score + HOPE,
                 rounds=epochs,
                 least_seen=seen,
                 least_photos=int(min(base.photos, max(seen, result.photos))),
@@ -97,7 +105,7 @@ class Finetune:
             architecture=architecture,
             reference=replace(setting, lr=lr, epochs=epochs),
             search={"lr": Range(lr / 10, lr * 3, log=True)},
-            augmentation=AUGMENTATION,
+            augmentation=augmentation_for(bench.split.classes),
         ).with_options(bench.options)
 
     def _first_member(self, bench: Bench, rows: np.ndarray) -> dict[str, np.ndarray]:
@@ -119,5 +127,5 @@ class Finetune:
         path = [c for c in PENALTIES if c <= bench.results[probe].params["C"]]
         projection = Projection.fit(features, each_feature=True)
         return fit_linear(
-            path or PENALTIES[:1], projection, features, bench.split.labels[rows], bench.classes
+            path or PENALTIES[:1], projection, features, bench.split.labels[rows], bench.targets
         )

@@ -13,10 +13,11 @@ from imgcls import storage
 from imgcls.bench import Bench
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.choice import BlindChoice, parts_of
-from imgcls.evaluation.metrics import rank, scores, softmax
 from imgcls.planning import costs
 from imgcls.planning.offers import Step
 from imgcls.study import Estimator
+from imgcls.targets import Targets
+from imgcls.targets.metrics import rank
 from imgcls.training.fits import Fit, Matrix, Scored, run_in_threads
 from imgcls.trials import Trial, best_trial
 
@@ -45,7 +46,8 @@ def cross_validate(bench: Bench, spec: Estimator, step: Step, matrix: Matrix) ->
 
     def blindly(tries: Iterable[np.ndarray], at: np.ndarray) -> np.ndarray:
         labels, parts = matrix.labels[at], parts_of(matrix.units[at])
-        return BlindChoice.best(BlindChoice.of(labels, one, parts) for one in tries).logits.copy()
+        choices = (BlindChoice.of(bench.targets, labels, one, parts) for one in tries)
+        return BlindChoice.best(choices).logits.copy()
 
     bench.terminal.doing(f"Cross-validating {spec.name}")
     is_val, (views, _, width) = matrix.folds == 0, matrix.scaled.shape
@@ -57,7 +59,7 @@ def cross_validate(bench: Bench, spec: Estimator, step: Step, matrix: Matrix) ->
     rest = [fit(size, 0) for size in sizes] or [fit(first, fold) for fold in others]
     done = run([replace(fit(first, 0), start_by=math.inf), *rest], step.on_tune)
     on_val = [scored for scored in done if scored.fit.fold == 0]
-    trials = [_trials(scored, matrix.labels[is_val]) for scored in on_val]
+    trials = [_trials(scored, bench.targets, matrix.labels[is_val]) for scored in on_val]
     if not (best := best_trial([trial for of_fit in trials for trial in of_fit])):
         raise ImgclsError(f"every trial failed: {done[0].error}")
     chosen, grid = next(pair for pair in zip(on_val, trials, strict=True) if best in pair[1])
@@ -72,8 +74,8 @@ def cross_validate(bench: Bench, spec: Estimator, step: Step, matrix: Matrix) ->
     positions.sort()
     merits = {}
     for trial, logits in zip(grid, joined, strict=True):
-        merits[trial.id] = rank(found := scores(matrix.labels[positions], softmax(logits)))
-        trial.cv_macro_f1 = found["macro_f1"]
+        found = bench.targets.scores_of_logits(matrix.labels[positions], logits)
+        merits[trial.id], trial.cv_macro_f1 = rank(found), found["macro_f1"]
     logits = blindly(joined, positions)
     if sizes:
         logits[is_val[positions]] = blindly((one for s in on_val for _, one in s.grid), is_val)
@@ -83,7 +85,7 @@ def cross_validate(bench: Bench, spec: Estimator, step: Step, matrix: Matrix) ->
     return Folded(positions, logits, max(grid, key=lambda trial: merits[trial.id]), left_out(done))
 
 
-def _trials(scored: Scored, labels: np.ndarray) -> list[Trial]:
+def _trials(scored: Scored, targets: Targets, labels: np.ndarray) -> list[Trial]:
     spec, size = scored.fit.estimator, {"components": scored.fit.components}
     key = storage.content_key(size)[:8]
     if scored.error:
@@ -92,7 +94,7 @@ def _trials(scored: Scored, labels: np.ndarray) -> list[Trial]:
         Trial(
             *(spec.name, f"{key}-{number}" if number else key, params | size, "complete"),
             role="reference" if params == spec.reference and not size["components"] else "search",
-            val=scores(labels, softmax(logits)),
+            val=targets.scores_of_logits(labels, logits),
             seconds=round(scored.seconds, 2),
         )
         for number, (params, logits) in enumerate(scored.grid)

@@ -20,6 +20,7 @@ from imgcls.planning import costs
 from imgcls.planning.offers import Offer, Step
 from imgcls.report.tensorboard import TensorBoardLog
 from imgcls.study import Network
+from imgcls.targets.metrics import headline, rank
 from imgcls.training import gauges
 from imgcls.training.proposals import Proposals
 from imgcls.training.task import Encoded, Task
@@ -172,7 +173,7 @@ def _train(
 
     def on_progress(trial: str, epochs: float, planned: int) -> None:
         best = best_trial(proposals.ended)
-        score = f"; best macro-F1 {best.val['macro_f1']:.3f}" if best and best.val else ""
+        score = "; best {} {:.3f}".format(*headline(best.val)) if best and best.val else ""
         doing = f"{'Refitting' if repeated else 'Training'} {network.name}"
         terminal.doing(f"{doing}: trial {trial}, epoch {epochs:.2f} of {planned}{score}")
 
@@ -195,7 +196,7 @@ def _task(source: FromPixels, train: np.ndarray, val: np.ndarray, width: int) ->
     bench = source.bench
     return Task(
         network=source.network,
-        classes=bench.classes,
+        targets=bench.targets,
         train_labels=bench.split.labels[train],
         val_labels=bench.split.labels[val],
         val_parts=parts_of(bench.split.units[val]),
@@ -213,7 +214,8 @@ def _epochs_to_repeat(trial: Trial) -> float:
     """A cosine schedule is laid out over all its epochs; any other stops at the best."""
     if trial.params["schedule"] == "cosine":
         return trial.epochs_run
-    return max(trial.history, key=lambda e: (round(e["val_macro_f1"], 4), -e["val_loss"]))["epoch"]
+    epochs = [{name.removeprefix("val_"): v for name, v in e.items()} for e in trial.history]
+    return max(epochs, key=rank)["epoch"]
 
 
 def still_open(bench: Bench, name: str, offers: list[Offer]) -> list[Offer]:

@@ -25,6 +25,7 @@ from imgcls.hardware import cores, release_freed_memory
 from imgcls.models.architecture import Architecture
 from imgcls.models.transformers import with_earlier_exits
 from imgcls.planning.offers import Load, Offer, Standing, Step
+from imgcls.targets.contract import varies
 from imgcls.training.patch_fits import PatchFit, steps_for
 from imgcls.trials import Trial
 
@@ -97,13 +98,13 @@ class Patch:
             release_freed_memory()
         folds, labels = split.folds(rows), split.labels[rows]
         teaches = {fold: split.learnable(rows) & (folds != fold) for fold in np.unique(folds)}
-        teaches = {fold: at for fold, at in teaches.items() if len(np.unique(labels[at])) > 1}
+        teaches = {fold: at for fold, at in teaches.items() if varies(labels[at])}
         fits = [
             PatchFit(
                 patches=patches,
                 blocks=each.blocks,
                 labels=labels,
-                classes=bench.classes,
+                targets=bench.targets,
                 teaches=np.stack(list(teaches.values()), axis=1),
                 steps=steps_for(len(rows), epochs),
                 seed=bench.options.seed,

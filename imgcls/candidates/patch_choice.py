@@ -15,9 +15,7 @@ from imgcls.candidates.contract import (
     encoder_params,
     sample_note,
 )
-from imgcls.evaluation.calibration import fit_temperature
 from imgcls.evaluation.choice import PARTS, WORTH_WAITING, BlindChoice, parts_of
-from imgcls.evaluation.metrics import scores, soft_f1, softmax
 from imgcls.evaluation.nested import Nested, Nesting
 from imgcls.features.bank import Features
 from imgcls.hardware import cores
@@ -26,6 +24,7 @@ from imgcls.models.engine import BIAS, WEIGHT
 from imgcls.models.network import as_tensors
 from imgcls.models.patch_head import PatchHead
 from imgcls.planning.offers import Step
+from imgcls.targets.contract import Calibration
 from imgcls.training.fits import Scored
 from imgcls.training.patch_fits import member_logits, steps_for
 from imgcls.trials import Trial
@@ -52,18 +51,22 @@ class FittedHead:
         return self.bench.split.labels[self.held]
 
     @functools.cached_property
-    def gain(self) -> np.ndarray:
-        return np.full(1, 1 / fit_temperature(self.logits, self.labels), np.float32)
+    def calibration(self) -> Calibration:
+        return self.bench.targets.calibration(self.logits, self.labels)
+
+    @functools.cached_property
+    def probabilities(self) -> np.ndarray:
+        return self.bench.targets.probabilities(self.calibration(self.logits))
 
     def merit(self, at: np.ndarray) -> float:
         """All blocks must earn their time."""
-        found = soft_f1(self.labels[at], softmax(self.gain * self.logits[at])) if at.any() else 0
+        found = self.bench.targets.merit(self.labels[at], self.probabilities[at]) if at.any() else 0
         return found - WORTH_WAITING * (self.architecture.blocks is None)
 
     def trial(self, candidate: str) -> Trial:
         params = {"blocks": encoder_params(self.architecture)["blocks"]}
         params["strongest"] = self.scored.fit.patches.strongest
-        given = softmax(self.gain * self.logits)
+        given, scores = self.probabilities, self.bench.targets.scores
         is_val = np.isin(self.held, self.bench.split.rows("val"))
         return Trial(
             *(candidate, storage.content_key(params)[:8], params, "complete"),
@@ -77,7 +80,9 @@ class FittedHead:
         split, features = self.bench.split, self._features
         is_val = np.isin(self.rows, split.rows("val"))
         train, val = (features.of(self.rows[at][:FAMILIAR_PHOTOS])[1] for at in (~is_val, is_val))
-        state = self.scored.weights | {"gain": self.gain, "map_gain": self.gain}
+        gain = np.full(1, 1 / self.calibration.temperature, np.float32)
+        state = self.scored.weights | {"gain": gain, "map_gain": gain}
+        state["last_bias"] = state["last_bias"] + self.calibration.shifts  # so its maps hold too
         classes = self.bench.classes
         head = PatchHead(self.scored.fit.patches, state["first"].shape[1], classes)
         head.load_state_dict(as_tensors(state))
@@ -90,7 +95,7 @@ class FittedHead:
             rows=self.rows[split.learnable(self.rows)],
             train_features=train,
             val_features=val,
-            test_logits=self.gain * member_logits(head, features.tokens(split.scored)).mean(axis=1),
+            test_logits=gain * member_logits(head, features.tokens(split.scored)).mean(axis=1),
             is_int8=features.int8,
         )
 
@@ -124,7 +129,9 @@ def best_of(heads: Sequence[FittedHead], candidate: str, note: str | None) -> Fi
     parts = parts_of(split.units[held])
     best = max(heads, key=lambda head: head.merit(np.ones(len(held), bool)))
     blind = BlindChoice.best(
-        BlindChoice(parts, h.gain * h.logits, np.array([h.merit(parts != n) for n in range(PARTS)]))
+        BlindChoice(
+            parts, h.calibration(h.logits), np.array([h.merit(parts != n) for n in range(PARTS)])
+        )
         for h in heads
     )
     used, available = (

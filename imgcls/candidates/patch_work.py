@@ -3,7 +3,6 @@
 import functools
 
 from imgcls.bench import Bench
-from imgcls.data.background import background_class
 from imgcls.data.split import TRAINING_FOLDS
 from imgcls.features.bank import Features
 from imgcls.models.architecture import Architecture, Patches
@@ -19,7 +18,7 @@ NESTED_COST = 3  # fifteen members, in place of five
 
 
 def patch_heads(bench: Bench, members: int = TRAINING_FOLDS + 1) -> list[Patches]:
-    background = background_class(bench.split.classes, bench.options.background)
+    background = bench.targets.zeroed(bench.options.background)
     width = max(2 * bench.classes, LEAST_WIDTH)
     return [
         Patches(members=members, width=width, strongest=n, background=background) for n in POOLINGS
@@ -36,7 +35,7 @@ def patch_work(bench: Bench, encoder: Architecture, steps: float) -> Load:
     shape = transformer_of(encoder)
     assert shape
     gauge = functools.partial(
-        gauges.time_patch_steps, patch_heads(bench)[0], shape.width, bench.classes
+        gauges.time_patch_steps, patch_heads(bench)[0], shape.width, bench.targets
     )
     return bench.load(f"patch heads on {shape.width}", gauge, steps * BATCH * shape.side**2)
 

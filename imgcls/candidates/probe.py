@@ -50,7 +50,7 @@ class Probe:
 
     def offers(self, bench: Bench) -> list[Offer]:
         earlier, offers = bench.results.get(self.name), []
-        lead = max((result.macro_f1 for result in bench.results.values()), default=1)
+        lead = max((result.score for result in bench.results.values()), default=1)
         for encoder in self._encoders(bench):
             offer = self._on(encoder).offer(bench, self.standing)
             offer = replace(offer, variant=encoder, leaves=least_patch_work(bench, encoder))
@@ -61,7 +61,7 @@ class Probe:
                     break
                 is_larger = _detail(encoder) > _detail(had)
                 least = int(earlier.photos * (1 if is_larger else WORTH_REPEATING))
-                offer, promise = replace(offer, standing="again"), earlier.macro_f1 + HOPE_OF_MORE
+                offer, promise = replace(offer, standing="again"), earlier.score + HOPE_OF_MORE
                 if self.standing == "first":  # cheap, and of use to an ensemble even if it trails
                     promise = max(promise, lead)
             least = min(max(least, offer.least_photos), offer.photos)

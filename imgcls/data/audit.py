@@ -4,7 +4,7 @@ import functools
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from PIL import Image
@@ -25,9 +25,13 @@ from imgcls.data.scenes import find_scenes
 from imgcls.data.tones import Levels, Tones
 from imgcls.errors import ImgclsError
 from imgcls.hardware import map_in_threads
+from imgcls.targets import Targets, targets_in
+from imgcls.targets.several import SEVERAL, as_label
 from imgcls.terminal import counted, some
 
 FEW_GREY_LEVELS = 8
+MANY_CONFLICTS, MANY_CONFLICTING = 10, 0.1  # pictures, and their share
+IF_MEANT = "If a photo can have several labels, pass --multi-label."
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,13 @@ class Photo:
     """Shared by pictures that look alike in a thumbnail."""
     fingerprint: bytes = field(default=b"", repr=False)
     levels: Levels | None = None
+    rarest: str | None = None
+    """Of several labels."""
+
+    @property
+    def stratum(self) -> str:
+        """The one class that it counts for where classes are sampled or compared."""
+        return self.label if self.rarest is None else self.rarest
 
 
 @dataclass(frozen=True)
@@ -58,15 +69,30 @@ class Audit:
     conflicts: list[list[Photo]]
     reading: str
     notes: list[str]
+    targets: Targets
+
+    def check_conflicts(self) -> None:
+        """So many are no slips, and leaving them out would lose just the photos that matter."""
+        count = len(self.conflicts)
+        is_many = count >= max(MANY_CONFLICTS, MANY_CONFLICTING * (len(self.photos) + count))
+        if is_many and not self.targets.multi_label:
+            raise ImgclsError(
+                f"{count:,} photos are there under several labels, such as "
+                f"{' = '.join(copy.path for copy in self.conflicts[0][:2])}. {IF_MEANT} To leave "
+                "them out, say where the labels are, as in --labels folders."
+            )
 
     def to_json(self) -> dict[str, Any]:
         sides = {"width": [p.width for p in self.photos], "height": [p.height for p in self.photos]}
+        names = Counter(name for p in self.photos for name in self.targets.names(p.label))
         return {
             "source": self.source,
             "reading": self.reading,
             "notes": self.notes,
             "images": len(self.photos) + sum(map(len, self.conflicts)),
-            "classes": dict(sorted(Counter(photo.label for photo in self.photos).items())),
+            "usable": len(self.photos),
+            "multi_label": self.targets.multi_label,
+            "classes": dict(sorted(names.items())),
             "sizes": {
                 side: {"min": min(v), "median": statistics.median_low(v), "max": max(v)}
                 for side, v in sides.items()
@@ -87,6 +113,7 @@ def audit(
     look: Onlooker | None = None,
 ) -> Audit:
     photos, unreadable = inspect_photos(manifest.entries, manifest.source, cache, advance, look)
+    photos, merged = with_all_labels(photos, manifest.multi_label)
     by_picture = defaultdict(list)
     for photo in photos:
         by_picture[photo.picture].append(photo)
@@ -94,16 +121,39 @@ def audit(
     conflicts = [members for members in copies if len({photo.label for photo in members}) > 1]
     left_out = {members[0].picture for members in conflicts}
     if not (photos := [photo for photo in photos if photo.picture not in left_out]):
-        raise ImgclsError("No image is usable: each has a copy with another label.")
+        raise ImgclsError("No image is usable: each has a copy with another label. " + IF_MEANT)
+    targets = targets_in((photo.label for photo in photos), manifest.multi_label)
     return Audit(
         manifest.source,
         sorted(photos, key=lambda photo: (photo.digest, photo.path)),
-        manifest.skipped + unreadable,
+        manifest.skipped + unreadable + merged,
         [[photo.path for photo in members] for members in copies],
         conflicts,
         manifest.reading,
-        [*manifest.notes, *_notes_on_tones(photos)],
+        [*manifest.notes, *_notes_on_labels(photos, conflicts, targets), *_notes_on_tones(photos)],
+        targets,
     )
+
+
+def with_all_labels(photos: list[Photo], multi_label: bool) -> tuple[list[Photo], list[Skipped]]:
+    """Where no photo lists several labels, copies in several classes are one photo with all."""
+    if not multi_label:
+        return photos, []
+    labels, kept, merged, met = defaultdict(set), list[Photo](), [], set()
+    for photo in () if any(SEVERAL in photo.label for photo in photos) else photos:
+        labels[photo.picture].add(photo.label)
+    for photo in photos:
+        if len(names := labels[photo.picture]) < 2:
+            kept.append(photo)
+        elif (photo.picture, photo.split) in met:
+            merged.append(Skipped(photo.path, "a copy, whose label its twin has taken"))
+        else:
+            met.add((photo.picture, photo.split))
+            kept.append(replace(photo, label=as_label(names - {""})))
+    targets = targets_in(texts := [photo.label for photo in kept], True)
+    names_or_none = [*targets.classes, ""]
+    rarest = (names_or_none[index] for index in targets.rarest(targets.encode(texts)))
+    return [replace(p, rarest=name) for p, name in zip(kept, rarest, strict=True)], merged
 
 
 def inspect_photos(
@@ -160,6 +210,17 @@ def _pictures(scene: Sequence[tuple[Entry, Facts]], tones: Tones) -> list[list[i
             return True
 
     return sort_into_pictures(frames, differ)
+
+
+def _notes_on_labels(
+    photos: Sequence[Photo], conflicts: Sequence, targets: Targets
+) -> Iterable[str]:
+    if targets.multi_label:
+        sizes = Counter(min(2, len(targets.names(photo.label))) for photo in photos)
+        several = counted(sizes[2], "photo")
+        yield f"Multi-label: {several} with several labels, and {sizes[0]:,} with none."
+    elif conflicts:
+        yield f"Copies whose labels conflict are left out. {IF_MEANT}"
 
 
 def _notes_on_tones(photos: Sequence[Photo]) -> Iterable[str]:

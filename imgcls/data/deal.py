@@ -18,23 +18,28 @@ def lots(seed: int, keys: Iterable[str]) -> np.ndarray:
 
 
 def deal(
-    groups: np.ndarray, labels: np.ndarray, drawn: np.ndarray, shares: Sequence[float], slack: float
+    groups: np.ndarray,
+    pairs: tuple[np.ndarray, np.ndarray],
+    drawn: np.ndarray,
+    shares: Sequence[float],
+    slack: float,
 ) -> np.ndarray:
     """Each photo's part. `groups` number the rows of `drawn`, and the last part is for training.
 
-    A group leaves the part of its lot only to give a class a place in every part, or to bring a
-    part within `slack` of its share of a class.
+    `pairs` are photos and their classes. A group leaves the part of its lot only to give a class a
+    place in every part, or to bring a part within `slack` of its share of a class.
     """
     if len(shares) == 1:
         return np.zeros(len(groups), int)
-    counts = coo_array((np.ones(len(groups)), (groups, labels))).tocsr()
+    photos, labels = pairs
+    counts = coo_array((np.ones(len(photos)), (groups[photos], labels))).tocsr()
     largest_share = counts.multiply(1 / np.bincount(labels).clip(1)).max(axis=1).toarray().ravel()
     is_large = largest_share > (1 + slack) * max(shares[:-1])
     parts = np.where(
         is_large, len(shares) - 1, np.searchsorted(np.cumsum(shares[:-1]), drawn[:, 0])
     )
     turns = drawn[:, 1] + is_large * largest_share.round(1) * 10
-    counts = _weights(counts, len(shares))
+    counts = _weights(counts, np.bincount(groups), len(shares))
     by_class, wanted = counts.tocsc(), np.array(shares)[:, None]
     held = np.eye(len(shares))[parts].T @ counts
     totals = held.sum(axis=0)
@@ -63,9 +68,9 @@ def deal(
     return parts[groups]
 
 
-def _weights(counts: csr_array, parts: int) -> csr_array:
+def _weights(counts: csr_array, photos: np.ndarray, parts: int) -> csr_array:
     """What each group counts for. Neither more photos of a source nor a stray label changes it."""
-    sizes = np.repeat(counts.sum(axis=1), np.diff(counts.indptr))
+    sizes = np.repeat(photos, np.diff(counts.indptr))
     is_stray = (counts.data == 1) & (sizes > 2)
     has_others = np.bincount(counts.indices, ~is_stray)[counts.indices] >= parts
     counts.data = np.where(is_stray & has_others, 0, counts.data.clip(max=MOST_COUNTED))

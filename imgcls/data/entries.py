@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 SPLITS = ("train", "val", "test")
@@ -12,6 +13,7 @@ RUN_MARKER = "run.json"
 class Entry:
     path: str
     label: str
+    """Several are sorted and joined by `|`."""
     split: str | None = None
     group: str | None = None
 
@@ -30,6 +32,18 @@ class Manifest:
     entries: list[Entry] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    multi_label: bool = False
+
+
+@dataclass(frozen=True)
+class Asked:
+    """What the user has said of the labels."""
+
+    labels: str | None = None
+    """A place, or a column."""
+    multi_label: bool = False
+    known: Collection[str] = ()
+    """The classes of a model that is to be scored."""
 
 
 def composed(name: str) -> str:

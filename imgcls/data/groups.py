@@ -115,7 +115,7 @@ def _joined(
 
 def _fixed_views(photos: Sequence[Photo], alike: np.ndarray, small: float) -> np.ndarray:
     """Which photos are among so many alike that, kept together, they could not be split."""
-    labels = np.unique([photo.label for photo in photos], return_inverse=True)[1]
+    labels = np.unique([photo.stratum for photo in photos], return_inverse=True)[1]
     _, kind, counts = np.unique(
         alike * len(photos) + labels, return_inverse=True, return_counts=True
     )

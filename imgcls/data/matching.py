@@ -28,9 +28,9 @@ TOLERANCE, CELL, STAMP = 2, 8, 12  # pixels of the thumbnail
 
 
 def match_photos(photos: Sequence[Photo], landmarks: Landmarks) -> Matches:
-    sizes = Counter(photo.label for photo in photos)
+    sizes = Counter(photo.stratum for photo in photos)
     shares = {label: max(landmarks.share, LEAST_OF_A_CLASS / n) for label, n in sizes.items()}
-    chosen = {p.digest: p for p in photos if is_among(p.digest, shares[p.label])}
+    chosen = {p.digest: p for p in photos if is_among(p.digest, shares[p.stratum])}
     digests = sorted(chosen)
     rows = landmarks.rows_of([chosen[digest] for digest in digests])
     likely = _likely_pairs(landmarks.table, rows)

@@ -9,6 +9,7 @@ from imgcls import storage
 from imgcls.data.audit import Photo
 from imgcls.data.entries import label_key
 from imgcls.errors import ImgclsError
+from imgcls.targets.several import names_in
 
 PART_WORDS = "tile|patch|crop|row|col|frame|frm|shot|view|aug|[rcxyf]"
 PART_NUMBER = rf"(?:[-_](?:{PART_WORDS})?[-_]?\d{{1,5}}|[-_. ]?frame[-_ ]?\d+)"
@@ -58,7 +59,7 @@ def are_sources(names: Sequence[object], photos: Sequence[Photo]) -> bool:
     sizes = {name: size for name, size in Counter(names).items() if name is not None and size > 1}
     if len(sizes) < MIN_GROUPS or sum(sizes.values()) < MIN_GROUPED_SHARE * len(photos):
         return False
-    spread = {(n, p.label) for n, p in zip(names, photos, strict=True) if n in sizes}
+    spread = {(n, p.stratum) for n, p in zip(names, photos, strict=True) if n in sizes}
     groups_per_class = len(spread) / len({label for _, label in spread})
     return groups_per_class >= 3 and max(sizes.values()) <= MAX_GROUP_SHARE * len(photos)
 
@@ -73,9 +74,9 @@ def _guess(evidence: str, names: list[str | None], files: Sequence[str]) -> Nami
 
 
 def _below_its_class(photo: Photo) -> str | None:
-    folders = photo.path.split("/")[:-1]
+    folders, classes = photo.path.split("/")[:-1], {photo.label, *names_in(photo.label)} - {""}
     for depth in reversed(range(len(folders))):
-        if folders[depth] == photo.label or label_key(folders[depth]) == photo.label:
+        if {folders[depth], label_key(folders[depth])} & classes:
             return "/".join(folders[depth + 1 :]) or None
     return None
 

@@ -10,6 +10,7 @@ from imgcls.data.audit import Photo
 from imgcls.data.deal import deal, lots
 from imgcls.data.entries import Skipped
 from imgcls.data.tones import Tones
+from imgcls.targets import Targets
 
 TRAINING_FOLDS, FOLD_SLACK = 4, 0.1
 FEW_GROUPS, FEW_OF_A_CLASS, PLENTY_OF_GROUPS = 5, 3, 100  # in the test split
@@ -31,7 +32,7 @@ class Split:
     """A photo's position in `photos` is its row everywhere else."""
 
     photos: list[Photo]
-    classes: list[str]
+    targets: Targets
     units: np.ndarray
     """For each row, the number it shares with the photos that are not independent of it."""
     dropped: list[Skipped]
@@ -44,10 +45,17 @@ class Split:
     untested: frozenset[str] = frozenset()
     """The paths of test photos that the budget has no time to score."""
 
+    @property
+    def classes(self) -> list[str]:
+        return self.targets.classes
+
     @cached_property
     def labels(self) -> np.ndarray:
-        index = {name: i for i, name in enumerate(self.classes)}
-        return np.array([index[photo.label] for photo in self.photos])
+        return self.targets.encode([photo.label for photo in self.photos])
+
+    @cached_property
+    def strata(self) -> np.ndarray:
+        return self.targets.rarest(self.labels)
 
     @cached_property
     def digests(self) -> np.ndarray:
@@ -76,8 +84,9 @@ class Split:
     @cached_property
     def has_thin_test(self) -> bool:
         """Too few groups for a score to mean much: in all, or for a quarter of the classes."""
-        held = np.unique(np.c_[self.labels, self.units][self.fresh], axis=0)
-        is_few = np.bincount(held[:, 0], minlength=len(self.classes)) < FEW_OF_A_CLASS
+        (photos, classes), count = self.targets.pairs(self.labels[self.fresh]), len(self.classes)
+        held = np.unique(np.c_[classes, self.units[self.fresh][photos]], axis=0)
+        is_few = np.bincount(held[:, 0], minlength=count)[:count] < FEW_OF_A_CLASS
         groups = len(np.unique(held[:, 1]))
         return bool(groups < FEW_GROUPS or (groups < PLENTY_OF_GROUPS and is_few.mean() >= 1 / 4))
 
@@ -103,12 +112,13 @@ class Split:
     def even_folds(self, rows: np.ndarray, count: int) -> np.ndarray:
         _, first, groups = np.unique(self.units[rows], return_index=True, return_inverse=True)
         drawn = lots(-count, self.digests[rows[first]])
-        return deal(groups, self.labels[rows], drawn, [1 / count] * count, FOLD_SLACK)
+        pairs = self.targets.pairs(self.labels[rows])
+        return deal(groups, pairs, drawn, [1 / count] * count, FOLD_SLACK)
 
     def in_sampling_order(self, rows: np.ndarray, least: int) -> np.ndarray:
         """`least` of each class in each split, then the rest. Any start of it is a fair sample."""
-        kinds = np.unique(self._names[rows], return_inverse=True)[1] * len(self.classes)
-        order = np.argsort(kinds := kinds + self.labels[rows], kind="stable")
+        kinds = np.unique(self._names[rows], return_inverse=True)[1] * (len(self.classes) + 1)
+        order = np.argsort(kinds := kinds + self.strata[rows], kind="stable")
         turn = np.arange(len(rows)) - np.searchsorted(kinds[order], kinds[order])
         return rows[np.argsort(np.minimum(turn, least)[np.argsort(order)], kind="stable")]
 

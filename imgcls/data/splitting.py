@@ -14,19 +14,19 @@ from imgcls.data.groups import NO_MATCHES, Groups, Matches, find_groups
 from imgcls.data.split import OVERLAP, TWIN, UNMATCHED, Shares, Split
 from imgcls.data.tones import Tones
 from imgcls.errors import ImgclsError
+from imgcls.targets import Targets, targets_in
+from imgcls.targets.contract import varies
 from imgcls.terminal import counted, some
 
 FEW_PHOTOS = 15
 SLACK = 1 / 3  # of a split's share of a class; with less, a small change would move more groups
 
 
-def check_classes(labels: Iterable[str]) -> list[str]:
-    classes = sorted(set(labels))
-    if len(classes) < 2:
+def check_classes(labels: Iterable[str]) -> None:
+    if len(found := set(labels)) < 2:
         raise ImgclsError(
-            f"Only one class was found ({classes[0]}); a classifier needs two or more."
+            f"Only one class was found ({found.pop()}); a classifier needs two or more."
         )
-    return classes
 
 
 def make_split(
@@ -36,22 +36,23 @@ def make_split(
     seed: int,
     matches: Matches = NO_MATCHES,
     root: str = "",
+    multi_label: bool = False,
 ) -> Split:
     """`groups` is --groups, which sees paths from `root` on."""
-    split = _unsplit(photos)
-    kept = split.photos
-    targets = {n: getattr(shares, n) for n in ("test", "val") if all(p.split != n for p in kept)}
-    targets["train"] = 1 - sum(targets.values())
-    _check_sizes(kept, targets)
+    split = _unsplit(photos, multi_label)
+    kept, targets = split.photos, split.targets
+    parts = {n: getattr(shares, n) for n in ("test", "val") if all(p.split != n for p in kept)}
+    parts["train"] = 1 - sum(parts.values())
+    _check_sizes(kept, targets, len(parts))
     found = find_groups(kept, groups, matches, root)
-    if not _fills(dealt := _dealt(kept, found, targets, seed), kept, targets):
+    if not _fills(dealt := _dealt(split, found, parts, seed), split, len(parts)):
         found = find_groups([replace(p, scene=None) for p in kept], groups, NO_MATCHES, root)
         found.notes.append(
             "The photos show too few things to split by, so the scores hold for these things only."
         )
-        if not _fills(dealt := _dealt(kept, found, targets, seed), kept, targets):
+        if not _fills(dealt := _dealt(split, found, parts, seed), split, len(parts)):
             raise ImgclsError(
-                f"The classes are in too few groups to fill {len(targets)} splits: add photos, or "
+                f"The classes are in too few groups to fill {len(parts)} splits: add photos, or "
                 "pass --groups none if they are unrelated."
             )
     split = replace(split, photos=dealt, units=np.unique(found.units, return_inverse=True)[1])
@@ -59,9 +60,11 @@ def make_split(
     return replace(split, notes=[*found.notes, *_concerns(split)])
 
 
-def recall_split(photos: Sequence[Photo], rows: Mapping[str, Mapping[str, str]]) -> Split | None:
+def recall_split(
+    photos: Sequence[Photo], rows: Mapping[str, Mapping[str, str]], multi_label: bool = False
+) -> Split | None:
     """From the rows of a run's split.csv, by path, if they are of just these photos."""
-    split = _unsplit(photos)
+    split = _unsplit(photos, multi_label)
     kept = split.photos
     if {photo.path for photo in kept} != rows.keys():
         return None
@@ -75,11 +78,13 @@ def recall_split(photos: Sequence[Photo], rows: Mapping[str, Mapping[str, str]])
     return replace(split, photos=kept, units=units, aside=aside)
 
 
-def _unsplit(photos: Sequence[Photo]) -> Split:
+def _unsplit(photos: Sequence[Photo], multi_label: bool) -> Split:
     kept, dropped = _drop_leaked_copies(sorted(photos, key=lambda p: (p.digest, p.path)))
-    classes = check_classes(photo.label for photo in photos)
+    check_classes(labels := [photo.label for photo in photos])
     tones, own_val = Tones.of_set(p.levels for p in photos), any(p.split == "val" for p in kept)
-    return Split(kept, classes, np.arange(len(kept)), dropped, [], tones, own_val)
+    return Split(
+        kept, targets_in(labels, multi_label), np.arange(len(kept)), dropped, [], tones, own_val
+    )
 
 
 def _drop_leaked_copies(photos: Sequence[Photo]) -> tuple[list[Photo], list[Skipped]]:
@@ -101,31 +106,30 @@ def _is_open(photo: Photo) -> bool:
     return photo.split in (None, "train")
 
 
-def _check_sizes(photos: Sequence[Photo], targets: Mapping[str, float]) -> None:
+def _check_sizes(photos: Sequence[Photo], targets: Targets, parts: int) -> None:
+    """One of several labels may be rarer: its photos teach the others too."""
     sizes = Counter(label for label, _ in {(p.label, p.picture) for p in photos if _is_open(p)})
     if len(sizes) < 2:
         raise ImgclsError("The training split needs photos of two or more classes.")
     for label, size in sorted(sizes.items()):
-        if size < len(targets):
+        if size < parts and not targets.multi_label:
             raise ImgclsError(
                 f"Class {label!r} is too small to split: it has "
-                f"{counted(size, 'distinct usable photo')} and needs at least {len(targets)}."
+                f"{counted(size, 'distinct usable photo')} and needs at least {parts}."
             )
 
 
-def _dealt(
-    photos: Sequence[Photo], groups: Groups, targets: Mapping[str, float], seed: int
-) -> list[Photo]:
+def _dealt(split: Split, groups: Groups, shares: Mapping[str, float], seed: int) -> list[Photo]:
     """A group draws its lot by its name, which more photos do not change, or else by content."""
-    titles: dict[int, tuple[bool, str]] = {}
+    photos, titles = split.photos, dict[int, tuple[bool, str]]()
     for unit, name, photo in zip(units := groups.units.tolist(), groups.names, photos, strict=True):
         title = not name, name or f"picture-{photo.picture[:12]}"
         titles[unit] = min(title, titles.get(unit, title))
-    rows, splits = [row for row, photo in enumerate(photos) if _is_open(photo)], list(targets)
+    rows, splits = [row for row, photo in enumerate(photos) if _is_open(photo)], list(shares)
     drawing, numbers = np.unique(groups.units[rows], return_inverse=True)
-    labels = np.unique([photos[row].label for row in rows], return_inverse=True)[1]
+    pairs = split.targets.pairs(split.labels[rows])
     drawn = lots(seed, (titles[unit][1] for unit in drawing.tolist()))
-    parts = deal(numbers, labels, drawn, list(targets.values()), SLACK).tolist()
+    parts = deal(numbers, pairs, drawn, list(shares.values()), SLACK).tolist()
     given = {row: splits[part] for row, part in zip(rows, parts, strict=True)}
     return [
         replace(photo, split=given.get(row, photo.split), group=titles[units[row]][1])
@@ -133,12 +137,14 @@ def _dealt(
     ]
 
 
-def _fills(dealt: Sequence[Photo], before: Sequence[Photo], targets: Mapping[str, float]) -> bool:
+def _fills(dealt: Sequence[Photo], before: Split, parts: int) -> bool:
     """Whether two classes are in every split that was dealt, and each is in training."""
-    present = {(p.label, p.split) for p, was in zip(dealt, before, strict=True) if _is_open(was)}
+    rows = [row for row, photo in enumerate(before.photos) if _is_open(photo)]
+    photos, labels = before.targets.pairs(before.labels[rows])
+    present = set(zip(labels.tolist(), (dealt[rows[at]].split for at in photos), strict=True))
     places = Counter(label for label, _ in present)
     is_learnt = all((label, "train") in present for label in places)
-    return is_learnt and sum(count == len(targets) for count in places.values()) >= 2
+    return is_learnt and sum(count == parts for count in places.values()) >= 2
 
 
 def _set_aside(split: Split, groups: Groups, matches: Matches) -> Split:
@@ -148,12 +154,11 @@ def _set_aside(split: Split, groups: Groups, matches: Matches) -> Split:
     others = groups.overlaps[~is_tested & is_tested[:, ::-1]]
     others = others[split.learnable(others)]
     # A rare class keeps its photos, or it might have none left to learn from.
-    left = np.bincount(
-        split.labels[np.setdiff1d(split.rows("train"), others)], minlength=len(split.classes)
-    )
-    aside |= {photos[row].path: OVERLAP for row in others if left[split.labels[row]] >= FEW_PHOTOS}
+    learnt = split.labels[np.setdiff1d(split.rows("train"), others)]
+    left = np.bincount(split.targets.pairs(learnt)[1], minlength=len(split.classes) + 1)
+    aside |= {photos[row].path: OVERLAP for row in others if left[split.strata[row]] >= FEW_PHOTOS}
     split = replace(split, aside=aside)
-    if len(set(split.labels[split.fresh].tolist())) < min(2, len(set(split.labels[test].tolist()))):
+    if not len(split.fresh) or varies(split.labels[split.fresh]) < varies(split.labels[test]):
         return split  # too little would be left to test on
     twins = np.setdiff1d(split.rows("test"), split.fresh)
     return replace(split, aside=aside | {photos[row].path: TWIN for row in twins})
@@ -178,7 +183,8 @@ def _concerns(split: Split) -> Iterator[str]:
             f"{aside[UNMATCHED]:,} photos are not used: the budget is too short to look for their "
             "twins, or to learn from them."
         )
-    counts = Counter(photo.label for photo in photos)
+    names = split.targets.names
+    counts = Counter(name for photo in photos for name in names(photo.label))
     if rare := [f"{label} ({counts[label]})" for label in classes if counts[label] < FEW_PHOTOS]:
         yield (
             f"Few photos of {some(rare)}. One or two held-out photos decide such a class's score "
@@ -189,7 +195,7 @@ def _concerns(split: Split) -> Iterator[str]:
         plain = unicodedata.normalize("NFKC", label).casefold().strip(". ")
         if (other := spellings.setdefault(plain, label)) != label:
             yield f"{other!r} and {label!r} are separate classes: is one misspelt?"
-    present = {(photo.label, photo.split) for photo in photos}
+    present = {(name, photo.split) for photo in photos for name in names(photo.label)}
     for name in SPLITS:
         if absent := [label for label in classes if (label, name) not in present]:
             yield f"The {name} split has no photos of: {some(absent)}."

@@ -1,1 +1,1 @@
-"""Scores, their intervals, calibration and review thresholds."""
+"""Choosing and scoring without flattery, and review thresholds."""

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 import safetensors.numpy
 
-from imgcls.evaluation.metrics import rank, scores, softmax
+from imgcls.targets import Targets
+from imgcls.targets.metrics import rank
 
 PARTS = 4
-WORTH_WAITING = 0.005  # the gain in soft F1 for which a clearly slower model is preferred
+WORTH_WAITING = 0.005  # the gain in merit for which a clearly slower model is preferred
 
 
 def parts_of(units: np.ndarray) -> np.ndarray:
@@ -30,12 +31,14 @@ class BlindChoice:
     """For each part, how the try behind its logits ranks on the other parts."""
 
     @classmethod
-    def of(cls, labels: np.ndarray, logits: np.ndarray, parts: np.ndarray) -> "BlindChoice":
-        probabilities, merits = softmax(logits), np.zeros(PARTS)
+    def of(
+        cls, targets: Targets, labels: np.ndarray, logits: np.ndarray, parts: np.ndarray
+    ) -> "BlindChoice":
+        probabilities, merits = targets.probabilities(logits), np.zeros(PARTS)
         for part in range(PARTS):
             if (others := parts != part).any():
-                macro_f1, gain = rank(scores(labels[others], probabilities[others]))
-                merits[part] = macro_f1 + 1e-6 * gain
+                score, gain = rank(targets.scores(labels[others], probabilities[others]))
+                merits[part] = score + 1e-6 * gain
         return cls(parts, logits, merits)
 
     @classmethod

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from imgcls.data.split import Split
-from imgcls.evaluation.calibration import fit_temperature
-from imgcls.evaluation.intervals import scores_with_intervals
-from imgcls.evaluation.metrics import rank, scores, soft_f1, softmax
+from imgcls.targets import Targets
+from imgcls.targets.contract import varies
+from imgcls.targets.metrics import rank
 
 # Folds share their training photos, and the saved model has its own luck. Neither shows in a
 # bootstrap of the predictions, which in simulation then covers only 90%.
@@ -24,6 +24,7 @@ Pair = tuple[int, int]
 class Nesting:
     """Folds over all photos, the test's too. A model is fitted without each fold and each pair."""
 
+    targets: Targets
     rows: np.ndarray
     labels: np.ndarray
     folds: np.ndarray
@@ -31,13 +32,13 @@ class Nesting:
     @classmethod
     def of(cls, split: Split, rows: np.ndarray) -> "Nesting":
         rows = np.sort(split.in_sampling_order(np.sort(rows), FOLDS)[:CHECKED_PHOTOS])
-        return cls(rows, split.labels[rows], split.even_folds(rows, FOLDS))
+        return cls(split.targets, rows, split.labels[rows], split.even_folds(rows, FOLDS))
 
     @property
     def pairs(self) -> list[Pair]:
         """Those without which two classes are left. A fold alone is paired with itself."""
         pairs = itertools.combinations_with_replacement(np.unique(self.folds).tolist(), 2)
-        return [pair for pair in pairs if len(np.unique(self.labels[~self.held(pair)])) > 1]
+        return [pair for pair in pairs if varies(self.labels[~self.held(pair)])]
 
     def held(self, pair: Pair) -> np.ndarray:
         return np.isin(self.folds, pair)
@@ -63,17 +64,17 @@ class Nested:
     @classmethod
     def best(cls, settings: Sequence["Nested"]) -> "Nested":
         """For each fold, the setting that the other folds like best."""
-        logits = settings[0].logits.copy()
+        logits, targets = settings[0].logits.copy(), settings[0].nesting.targets
         for fold in settings[0]._with_inner():
             inner = [setting._inner(fold) for setting in settings]
-            merits = [rank(scores(labels, softmax(found))) for found, labels in inner]
+            merits = [rank(targets.scores_of_logits(labels, found)) for found, labels in inner]
             logits[fold] = settings[merits.index(max(merits))].logits[fold]
         return cls(settings[0].nesting, logits)
 
     def calibrated(self) -> "Nested":
         logits = self.logits.copy()
         for fold in self._with_inner():
-            logits[fold] /= fit_temperature(*self._inner(fold))
+            logits[fold] = self.nesting.targets.calibration(*self._inner(fold))(logits[fold])
         return replace(self, logits=logits)
 
     def blended(self, other: "Nested") -> "Nested | None":
@@ -82,16 +83,21 @@ class Nested:
         return replace(self, logits=(self.calibrated().logits + other.calibrated().logits) / 2)
 
     def predictions(self) -> dict[str, np.ndarray]:
-        """Each photo's probabilities, and the soft F1 that the other folds gave its candidate."""
-        rows, labels, folds = self.nesting.rows, self.nesting.labels, self.nesting.folds
+        """Each photo's probabilities and answer, and the merit that the other folds gave them."""
+        targets, rows, folds = self.nesting.targets, self.nesting.rows, self.nesting.folds
         calibrated, merits = self.calibrated(), np.zeros(FOLDS)
+        outer = targets.probabilities(calibrated.logits[folds, range(len(rows))])
+        answers = targets.decide(outer)
         for fold in self._with_inner():
             logits, truth = calibrated._inner(fold)
-            merits[fold] = soft_f1(truth, softmax(logits))
-        outer = softmax(calibrated.logits[folds, range(len(rows))])
+            merits[fold] = targets.merit(truth, inner := targets.probabilities(logits))
+            answers[folds == fold] = targets.deciding_on(truth, inner).decide(outer[folds == fold])
         # A class that is all in one fold was never learnt when it was asked about.
-        spread = np.bincount(np.unique(np.c_[labels, folds], axis=0)[:, 0])[labels] > 1
-        found = {"nested": outer, "nested_rows": rows, "nested_merits": merits[folds]}
+        photos, classes = targets.pairs(self.nesting.labels)
+        is_lone = np.bincount(np.unique(np.c_[classes, folds[photos]], axis=0)[:, 0])[classes] < 2
+        spread = ~np.isin(np.arange(len(rows)), photos[is_lone])
+        found = {"nested": outer, "nested_answers": answers}
+        found |= {"nested_rows": rows, "nested_merits": merits[folds]}
         return {name: array[spread] for name, array in found.items()}
 
     def _inner(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
@@ -111,8 +117,13 @@ def nested_scores(
         return None
     entered = {name: a for name, a in entered.items() if np.array_equal(a["nested_rows"], rows)}
     chosen = np.argmax([arrays["nested_merits"] for arrays in entered.values()], axis=0)
-    given = np.stack([arrays["nested"] for arrays in entered.values()])[chosen, range(len(rows))]
-    found = scores_with_intervals(split.labels[rows], given, split.units[rows])
+    given, answers = (
+        np.stack([arrays[name] for arrays in entered.values()])[chosen, range(len(rows))]
+        for name in ("nested", "nested_answers")
+    )
+    found = split.targets.scores_with_intervals(
+        split.labels[rows], given, split.units[rows], answers
+    )
     for name, score in list(found.items()):
         if ends := found.get(f"{name}_interval"):
             found[f"{name}_interval"] = (

@@ -14,8 +14,10 @@ from imgcls.inference.coco import CocoFile
 from imgcls.inference.gallery import Gallery
 from imgcls.inference.inputs import find_files
 from imgcls.inference.tiles import tile_shape
+from imgcls.models.card import recall_rules
 from imgcls.models.saving import load_model
 from imgcls.tables import TableWriter, table_like, writing_table
+from imgcls.targets.several import names_in
 from imgcls.terminal import Terminal, counted
 
 FAR_LARGER = 9  # in area
@@ -45,11 +47,12 @@ def predict_to_files(
     card, scores = classifier.card, [f"p_{name}" for name in classifier.classes]
     index, trained_on = classifier.model.background(background), "×".join(map(str, card.photo_size))
     shown = [name for n, name in enumerate(card.classes) if n != index]
-    focus, stem = (card.recall["class"], True) if card.recall else None, None
+    focus, stem = next(((rule["class"], True) for rule in recall_rules(card.recall)), None), None
     if tile:
         width, height = tile_shape(card, tile_size)
         if index is None:
-            terminal.say(f"Tiles of {width}×{height} px. {NO_BACKGROUND}")
+            hint = f" {NO_BACKGROUND}" * (not card.targets.seeks_defects(index))
+            terminal.say(f"Tiles of {width}×{height} px." + hint)
         else:
             terminal.say(f"Tiles of {width}×{height} px; background class: {card.classes[index]}.")
             focus = card.classes[index], False
@@ -139,7 +142,12 @@ def _is_as_predicted(row: dict[str, str]) -> bool:
     """A row in which someone corrected the label, or left a remark, is their work."""
     if not row["confidence"]:
         return not row["label"] and not row["review"]
-    is_unchanged = row[f"p_{row['label']}"] == row["confidence"]
+    given = {name[2:]: float(p) for name, p in row.items() if name.startswith("p_")}
+    names, confidence = set(names_in(row["label"])), float(row["confidence"])
+    together = math.prod(p if name in names else 1 - p for name, p in given.items())
+    is_unchanged = given.get(row["label"]) == confidence or (
+        names <= given.keys() and abs(together - confidence) <= 1e-6 * (1 + len(given))
+    )
     return is_unchanged and not row["error"] and bool(REVIEW.fullmatch(row["review"]))
 
 

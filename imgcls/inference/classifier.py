@@ -13,9 +13,10 @@ from imgcls.errors import ImgclsError
 from imgcls.hardware import map_in_threads, reuse_freed_blocks
 from imgcls.inference.inputs import Source, expand, open_source
 from imgcls.inference.tiles import OnTiles, TileScores, scan, tile_shape
-from imgcls.models.maps import shown_classes
+from imgcls.models.card import recall_rules
 from imgcls.models.model import Model
 from imgcls.report.pictures import overlay, thumbnail
+from imgcls.targets.maps import shown_classes
 
 if TYPE_CHECKING:
     from imgcls.inference.regions import Region
@@ -31,6 +32,7 @@ class Prediction:
     path: str | None
     """None unless a path was given."""
     label: str | None = None
+    """Several are joined by `|`, and none is empty."""
     confidence: float | None = None
     probabilities: dict[str, float] = field(default_factory=dict)
     review: list[str] = field(default_factory=list)
@@ -43,6 +45,7 @@ class Prediction:
     """Strongest first."""
     tiles: TileScores | None = field(default=None, repr=False)
     overlay: Image.Image | None = field(default=None, repr=False)
+    labels: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -125,14 +128,14 @@ class Classifier:
     def _classify(self, batch: list[_Prepared], explain: bool, background: int | None) -> None:
         pixels = np.stack([item.pixels for item in batch if item.pixels is not None])
         found = self.model.outputs(pixels, explain)
-        probabilities, recall = self.model.probabilities(found.logits), self.card.recall
-        explained = probabilities.argmax(axis=1)
+        probabilities = self.model.probabilities(found.logits)
+        explained = self.model.targets.strongest(probabilities)
         unfamiliar = self.model.is_unfamiliar(found.features)
         for row, item in enumerate(batch):
             prediction = self._decide(item.prediction, probabilities[row])
-            if recall and prediction.probabilities[recall["class"]] >= recall["threshold"]:
-                prediction.review.insert(0, f"possible {recall['class']}")
-                explained[row] = self.classes.index(recall["class"])  # what the reviewer looks for
+            if sought := self._sought(probabilities[row]):
+                prediction.review[:0] = (f"possible {name}" for name in sought)
+                explained[row] = self.classes.index(sought[0])  # what the reviewer looks for
             if unfamiliar[row]:
                 prediction.review.append("unfamiliar")
         if explain:
@@ -164,22 +167,32 @@ class Classifier:
         prediction.size, prediction.tiles = image.size, scanned.tiles
         prediction.maps, prediction.regions = traced.maps, traced.regions
         self._decide(prediction, traced.probabilities)
-        if background is not None:
+        if self.model.targets.seeks_defects(background):
             prediction.review = [f"possible {name}" for name in traced.defects]
-        if recall := self.card.recall:  # its promise is about one tile, whatever surrounds it
-            strongest = scanned.tiles.probabilities[:, self.classes.index(recall["class"])].max()
-            flag = f"possible {recall['class']}"
-            if strongest >= recall["threshold"] and flag not in prediction.review:
-                prediction.review.insert(0, flag)
+        # A recall threshold's promise is about one tile, whatever surrounds it.
+        flags = [
+            f"possible {name}" for name in self._sought(scanned.tiles.probabilities.max(axis=0))
+        ]
+        prediction.review[:0] = [flag for flag in flags if flag not in prediction.review]
         if scanned.unfamiliar_share >= UNFAMILIAR_TILES:
             prediction.review.append("unfamiliar")
         if explain:
             prediction.overlay, prediction.regions = illustrated(image, traced)
         return prediction
 
+    def _sought(self, probabilities: np.ndarray) -> list[str]:
+        """The classes that reach their recall thresholds."""
+        return [
+            rule["class"]
+            for rule in recall_rules(self.card.recall)
+            if probabilities[self.classes.index(rule["class"])] >= rule["threshold"]
+        ]
+
     def _decide(self, prediction: Prediction, probabilities: np.ndarray) -> Prediction:
-        prediction.label = self.classes[int(probabilities.argmax())]
-        prediction.confidence = float(probabilities.max())
+        targets = self.model.targets
+        prediction.label = targets.text(targets.decide(probabilities[None])[0])
+        prediction.labels = targets.names(prediction.label)
+        prediction.confidence = float(targets.confidence(probabilities[None])[0])
         prediction.probabilities = dict(zip(self.classes, probabilities.tolist(), strict=True))
         prediction.review = ["unsure"] if prediction.confidence < UNSURE_BELOW else []
         return prediction

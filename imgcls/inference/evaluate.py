@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from imgcls import storage
-from imgcls.data.audit import Photo, inspect_photos
+from imgcls.data.audit import Photo, inspect_photos, with_all_labels
 from imgcls.data.cache import default_cache
 from imgcls.data.entries import Entry, Skipped, label_key
 from imgcls.data.groups import NO_MATCHES, find_groups, is_off
@@ -17,11 +17,11 @@ from imgcls.data.landmarks import Landmarks
 from imgcls.data.manifest import read_manifest
 from imgcls.data.matching import match_photos
 from imgcls.errors import ImgclsError
-from imgcls.evaluation.intervals import scores_with_intervals
-from imgcls.evaluation.metrics import class_scores, confusion_matrix
 from imgcls.inference.classifier import Classifier
 from imgcls.inference.provenance import seen_in_run
 from imgcls.models.saving import load_model
+from imgcls.targets import Targets
+from imgcls.targets.several import as_label
 from imgcls.terminal import Terminal
 
 
@@ -30,10 +30,12 @@ def evaluate(
 ) -> dict[str, Any]:
     """Labels are matched by name, so a class that the data lacks shifts nothing."""
     model = load_model(location := storage.absolute(location))
-    classes = model.card.classes
-    manifest = read_manifest(data, labels, skip, known=classes)
+    classes, targets = model.card.classes, model.targets
+    manifest = read_manifest(data, labels, skip, targets.multi_label, classes)
+    if manifest.multi_label > targets.multi_label:
+        raise ImgclsError(f"The model gives one label, and photos in {data} have several or none.")
     test = [entry for entry in manifest.entries if entry.split == "test"]
-    entries = _in_the_models_spelling(test or manifest.entries, classes)
+    entries = _in_the_models_spelling(test or manifest.entries, targets)
     with Terminal(sys.stderr).live() as terminal:
         seen = model.seen or seen_in_run(location)
         pattern = seen.groups if seen else None
@@ -43,6 +45,7 @@ def evaluate(
         photos, skipped = inspect_photos(
             entries, f"{manifest.source} to score", cache, advance, look
         )
+        photos, merged = with_all_labels(photos, targets.multi_label)
         units = _units(photos, pattern, landmarks, manifest.source)
         is_new = ~np.isin(units, units[seen.includes(photos)] if seen else [])
         if not (rows := np.flatnonzero(is_new).tolist()):
@@ -61,10 +64,9 @@ def evaluate(
                 found[row] = list(p.probabilities.values())
     if not found:
         raise ImgclsError(f"No image can be read; for example {skipped[-1].path}.")
-    truth = np.array([classes.index(photos[row].label) for row in found])
+    truth = targets.encode([photos[row].label for row in found])
     probabilities = np.array(list(found.values()))
-    matrix = confusion_matrix(truth, probabilities.argmax(axis=1), len(classes))
-    by_class = class_scores(matrix) | {"images": matrix.sum(axis=1)}
+    by_class = targets.by_class(truth, probabilities)
     return {
         "reading": manifest.reading,
         "notes": manifest.notes,
@@ -73,23 +75,27 @@ def evaluate(
         "training_known": seen is not None,
         "groups": len(set(units[list(found)].tolist())),
         "split": "test" if test else "all",
-        **scores_with_intervals(truth, probabilities, units[list(found)]),
+        **targets.scores_with_intervals(truth, probabilities, units[list(found)]),
         "classes": {
             c: {k: v[i].item() for k, v in by_class.items()} for i, c in enumerate(classes)
         },
-        "skipped": [asdict(file) for file in manifest.skipped + skipped],
+        "skipped": [asdict(file) for file in manifest.skipped + skipped + merged],
     }
 
 
-def _in_the_models_spelling(entries: Sequence[Entry], classes: Sequence[str]) -> list[Entry]:
+def _in_the_models_spelling(entries: Sequence[Entry], targets: Targets) -> list[Entry]:
+    classes = targets.classes
     by_key, spelling = {label_key(name): name for name in classes}, {}
-    for label in sorted({entry.label for entry in entries}):
+    for label in sorted({name for entry in entries for name in targets.names(entry.label)}):
         if label not in classes and label_key(label) not in by_key:
             raise ImgclsError(
                 f"The model does not know class {label!r}; it knows {', '.join(classes)}."
             )
         spelling[label] = label if label in classes else by_key[label_key(label)]
-    return [replace(entry, label=spelling[entry.label]) for entry in entries]
+    return [
+        replace(entry, label=as_label(spelling[n] for n in targets.names(entry.label)))
+        for entry in entries
+    ]
 
 
 def _units(

@@ -19,9 +19,10 @@ from imgcls.hardware import map_in_threads
 from imgcls.inference.export_graph import whole_graph
 from imgcls.models.card import Card
 from imgcls.models.graph import PRODUCER, onnx_runtime
-from imgcls.models.maps import shown_classes
 from imgcls.models.model import Model
 from imgcls.outputs import check_output, writing_output
+from imgcls.targets.contract import same
+from imgcls.targets.maps import shown_classes
 
 TOLERANCE, INT8_TOLERANCE = 1e-3, 0.25  # on drawn pictures; the second only catches a broken file
 MOST_PHOTOS, BATCH = 256, 32
@@ -53,6 +54,7 @@ def export_onnx(
         "maps": [card.classes[n] for n in shown_classes(len(card.classes), model.background())],
         "preprocessing": vars(preprocessing) | {"resample": "bicubic"} | asdict(card.tones),
         "recall": card.recall,
+        "thresholds": card.thresholds,
     }
     onnx.helper.set_model_props(graph, {key: json.dumps(value) for key, value in about.items()})
     content = graph.SerializeToString()
@@ -64,13 +66,13 @@ def export_onnx(
         raise ImgclsError(
             f"The export differs from the model by {difference:.2g}, so it was not kept."
         )
-    same: list[bool] = []
+    agrees, decide = list[bool](), model.targets.decide
     for pixels in _batches(card, photos):
-        labels = session.run(None, {"pixels": pixels})[0].argmax(axis=1)
-        same += (labels == model.outputs(pixels).logits.argmax(axis=1)).tolist()
+        expected = decide(model.probabilities(model.outputs(pixels).logits))
+        agrees += same(expected, decide(session.run(None, {"pixels": pixels})[0])).tolist()
     with writing_output(path, _is_an_export) as partial:
         partial.write_bytes(content)
-    return Exported(len(content), difference, len(same), sum(same))
+    return Exported(len(content), difference, len(agrees), sum(agrees))
 
 
 def _difference(model: Model, session: Any, count: int) -> float:

@@ -10,10 +10,10 @@ from imgcls.errors import ImgclsError
 from imgcls.models.architecture import Architecture
 from imgcls.models.engine import Weights, parts_of
 from imgcls.models.graph import OPSET, Graph
-from imgcls.models.maps import STRONGEST, shown_classes
 from imgcls.models.model import Model
 from imgcls.models.transformer_graph import transformer_graph
 from imgcls.models.transformers import map_side, transformer_of
+from imgcls.targets.maps import shown_classes
 
 LEAST_ROUNDED = 2**14  # values; smaller weights save little, and a depthwise layer's round badly
 
@@ -33,11 +33,15 @@ def whole_graph(model: Model, int8: bool) -> ModelProto:
         found, grid = graph.for_each(one_photo, graph("Slice", "pixels", [0, 0], whole, [1, 2]))
         logits.append(found)
         cells += [grid] * (part.traces and map_side(part) == side)
-    probabilities = graph("Softmax", graph("Div", graph("Sum", *logits), card.temperature), axis=1)
+    calibrated = graph("Div", graph("Sum", *logits), card.temperature)
+    probabilities = model.targets.onnx_probabilities(graph, calibrated)
     shown = shown_classes(len(card.classes), background := model.background())
     if side:
         scaled = graph("Div", graph("Mean", *cells), card.temperature)
-        maps = _maps(graph, scaled, side, len(card.classes), background)
+        by_class = graph("Transpose", scaled, perm=[0, 3, 1, 2])
+        flat = graph("Reshape", by_class, [0, len(card.classes), -1])
+        maps = model.targets.onnx_maps(graph, flat, side**2, background)
+        maps = graph("Reshape", maps, [0, len(shown), side, side])
     else:
         maps = graph("Unsqueeze", graph("Gather", probabilities, shown, axis=1), [2, 3])
     result = graph.model({"probabilities": probabilities, "maps": maps})
@@ -47,20 +51,6 @@ def whole_graph(model: Model, int8: bool) -> ModelProto:
             helper.make_tensor_value_info(output.name, TensorProto.FLOAT, ("images", *shape))
         )
     return result
-
-
-def _maps(graph: Graph, cells: str, side: int, classes: int, background: int | None) -> str:
-    """As `Model.maps`, but with the classes before the rows."""
-    flat = graph("Reshape", graph("Transpose", cells, perm=[0, 3, 1, 2]), [0, classes, -1])
-    pooled = graph.mean_of_top(flat, min(STRONGEST, side**2), axis=2)
-    if background is None:
-        rival = graph("Gather", graph.several(2, "TopK", pooled, [2], axis=1)[0], [1], axis=1)
-    else:
-        rival = graph("Gather", pooled, [background], axis=1)
-    shown = shown_classes(classes, background)
-    odds = graph("Sub", graph("Gather", flat, shown, axis=1), rival)
-    shared = graph("Softmax", graph("Pad", odds, [0, 0, 0, 0, 1, 0]), axis=1)
-    return graph("Reshape", graph("Slice", shared, [0], [-1], [1]), [0, len(shown), side, side])
 
 
 def _from_torch(architecture: Architecture, weights: Weights, int8: bool) -> GraphProto:

@@ -12,7 +12,7 @@ from scipy.special import expit, logit
 
 from imgcls.inference.length import length_along
 from imgcls.inference.tiles import Box
-from imgcls.models.maps import CERTAIN
+from imgcls.targets.maps import CERTAIN
 
 # A cell belongs to a region from log-odds of FAINT. Within a strong defect's glow it needs more.
 FAINT, CLEAR, GLOW, GLOW_WIDTH = -2.6, -1, 5.5, 25
@@ -40,23 +40,28 @@ class Region:
 
 
 def find_regions(
-    label: str, chances: np.ndarray, size: tuple[int, int], needed: int, is_fine: bool = True
+    label: str,
+    chances: np.ndarray,
+    size: tuple[int, int],
+    needed: int,
+    is_fine: bool = True,
+    bar: float = 0,
 ) -> tuple[list[Region], float]:
-    """The regions that score over a half, and the log-odds of the strongest, even if it does not.
+    """The regions whose log-odds are over `bar`, and those of the strongest, even if they are not.
 
     The model takes `needed` cells to judge one tile. Only a fine map shows a defect's faint parts:
     in a coarse one, sound tiles are seldom surer than that.
     """
     odds = logit(chances.astype(np.float64)).clip(-CERTAIN, CERTAIN)
     least = (ndimage.maximum_filter(odds, GLOW_WIDTH) - GLOW).clip(FAINT, CLEAR)
-    cells = _bridged(odds >= least, odds >= 0) if is_fine else odds >= 0
+    cells = _bridged(odds >= np.minimum(least, bar), odds >= bar) if is_fine else odds >= bar
     numbers, _ = ndimage.label(cells, TOUCHING)
     cell = np.divide(size, chances.shape[::-1])
-    regions, strongest = [], min(odds.max(), 0) - DOUBT
+    regions, strongest = [], min(odds.max(), bar) - DOUBT
     for number, around in enumerate(ndimage.find_objects(numbers), 1):
         is_inside = numbers[around] == number
         strongest = max(strongest, evidence := _evidence(odds[around][is_inside], needed))
-        if evidence <= 0:
+        if evidence <= bar:
             continue
         corner = np.array([around[1].start, around[0].start])
         strength = np.where(is_inside, odds[around].clip(FAINT) - FAINT + 1, 0)

@@ -13,9 +13,10 @@ from imgcls.data.formats import UnreadableImageError
 from imgcls.errors import ImgclsError
 from imgcls.hardware import map_in_threads
 from imgcls.models.card import Card
-from imgcls.models.maps import map_probabilities, shown_classes
 from imgcls.models.model import Model
 from imgcls.models.transformers import map_side
+from imgcls.targets import Targets
+from imgcls.targets.maps import shown_classes
 
 OnTiles = Callable[[int, int], None]
 """Told how many of a photo's tiles are done, and of how many."""
@@ -78,9 +79,9 @@ class Canvas:
     def mean(self) -> np.ndarray:
         return self.total / self.weight[..., None]
 
-    def most_telling(self, places: Sequence[Place], count: int) -> list[Place]:
+    def most_telling(self, places: Sequence[Place], count: int, targets: Targets) -> list[Place]:
         """Those that would most change the cells in doubt, each given the ones before it."""
-        chances, weight = map_probabilities(self.mean()).max(axis=-1), self.weight.copy()
+        chances, weight = targets.map_probabilities(self.mean()).max(axis=-1), self.weight.copy()
         doubt = chances * (1 - chances)
 
         def loss(place: Place) -> float:
@@ -151,7 +152,7 @@ def scan(
         look_at(first + others, model)
     else:
         look_at(first, model.scout)
-        look_at(canvas.most_telling(others, looks), model)
+        look_at(canvas.most_telling(others, looks, model.targets), model)
     places = sorted(logits)
     probabilities = model.probabilities(np.stack([logits[place] for place in places]))
     unfamiliar = float(model.is_unfamiliar(np.concatenate(features)).mean())

@@ -9,8 +9,8 @@ from imgcls.inference.context import with_context
 from imgcls.inference.regions import Region, find_regions, photo_odds
 from imgcls.inference.tiles import Scan
 from imgcls.models.card import Card
-from imgcls.models.maps import STRONGEST, map_probabilities, shown_classes
 from imgcls.report.pictures import outlined, thumbnail
+from imgcls.targets.maps import STRONGEST, shown_classes
 
 OVERLAY_SIDE, CLOSE_UP_SIDE, CLOSE_UPS = 1600, 640, 3
 
@@ -22,24 +22,28 @@ class Trace:
     """Strongest first."""
     probabilities: np.ndarray
     defects: list[str]
-    """The classes that are likelier than the background, strongest first."""
+    """The classes that it shows, strongest first."""
 
 
 def trace(card: Card, scanned: Scan, size: tuple[int, int], background: int | None) -> Trace:
-    traces, side = card.architecture.traces, scanned.side
-    chances = map_probabilities(with_context(scanned.odds, side) if traces else scanned.odds)
-    names = [card.classes[index] for index in shown_classes(len(card.classes), background)]
+    traces, side, targets = card.architecture.traces, scanned.side, card.targets
+    chances = targets.map_probabilities(
+        with_context(scanned.odds, side) if traces else scanned.odds
+    )
+    shown = shown_classes(len(card.classes), background)
+    names, bars = [card.classes[index] for index in shown], targets.least_odds()[shown]
     maps = dict(zip(names, np.moveaxis(chances, -1, 0), strict=True))
     needed = min(STRONGEST, side**2) if traces else (side // 2) ** 2
-    found = [find_regions(name, maps[name], size, needed, traces) for name in names]
+    found = [
+        find_regions(name, maps[name], size, needed, traces, bar)
+        for name, bar in zip(names, bars, strict=True)
+    ]
     regions = sorted((one for some, _ in found for one in some), key=lambda one: -one.evidence)
-    if background is None:
-        return Trace(maps, regions, scanned.tiles.probabilities.mean(axis=0), [])
     tiles = chances.shape[0] * chances.shape[1] / side**2
     odds = photo_odds([strongest for _, strongest in found], tiles)
-    shares = map_probabilities(odds)
-    probabilities = np.insert(shares, background, max(0, 1 - shares.sum()))
-    return Trace(maps, regions, probabilities, [names[n] for n in np.argsort(-odds) if odds[n] > 0])
+    probabilities = targets.of_large_photo(odds, scanned.tiles.probabilities, background)
+    defects = [names[n] for n in np.argsort(-odds) if odds[n] > bars[n]]
+    return Trace(maps, regions, probabilities, defects * targets.seeks_defects(background))
 
 
 def illustrated(image: Image.Image, traced: Trace) -> tuple[Image.Image, list[Region]]:

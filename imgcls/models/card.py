@@ -7,8 +7,16 @@ from imgcls.data.tones import Tones
 from imgcls.errors import ImgclsError, describe
 from imgcls.models.architecture import Architecture
 from imgcls.models.files import CARD, damaged, read_card_fields
+from imgcls.targets import Targets, targets_for
 
 FORMAT = 2
+
+Recall = dict[str, Any] | list[dict[str, Any]] | None
+"""A class's review threshold, or a list if there are several."""
+
+
+def recall_rules(recall: Recall) -> list[dict[str, Any]]:
+    return [recall] if isinstance(recall, dict) else recall or []
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,12 +32,18 @@ class Card:
     background: str | None = None
     """If the user named one."""
     temperature: float = 1.0
+    thresholds: list[float] | None = None
+    """Set if it gives several labels: the probability from which it gives each."""
     close_call: float | None = None
-    """Set if it may run in int8: a photo whose two best logits are nearer goes again in fp32."""
+    """Set if it may run in int8: a photo with a smaller margin goes again in fp32."""
     unfamiliar_distance: float | None = None
-    recall: dict[str, Any] | None = None
+    recall: Recall = None
     scores: dict[str, Any] = field(default_factory=dict)
     tones: Tones = Tones()
+
+    @property
+    def targets(self) -> Targets:
+        return targets_for(self.classes, self.thresholds)
 
     def to_json(self, normalisation: dict[str, Any]) -> dict[str, Any]:
         architecture = self.architecture.without_files()
@@ -53,6 +67,8 @@ class Card:
             fields["tones"] = (
                 Tones.from_json(fields["tones"]) if found > 1 else Tones(managed=False)
             )
+            if len(fields.get("thresholds") or fields["classes"]) != len(fields["classes"]):
+                raise ValueError("it needs one threshold for each class")
             return cls(**fields)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise damaged(folder, f"{CARD} cannot be read ({describe(error)})") from None

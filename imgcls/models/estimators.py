@@ -13,8 +13,10 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 from imgcls.errors import ImgclsError
-from imgcls.evaluation.metrics import balanced_weights
 from imgcls.models.engine import BIAS, WEIGHT
+from imgcls.targets import Targets
+from imgcls.targets.contract import varies
+from imgcls.targets.metrics import balanced_weights
 
 Params = dict[str, Any]
 Grid = Mapping[str, Sequence[Any]]
@@ -91,21 +93,31 @@ def fit_estimator(
 
 
 def linear_path(
-    penalties: Sequence[float], x: np.ndarray, y: np.ndarray, classes: int
+    penalties: Sequence[float], x: np.ndarray, y: np.ndarray, targets: Targets
 ) -> Iterator[tuple[float, np.ndarray, np.ndarray]]:
-    """Each C with its weights and biases. A fit starts from the last, and so takes few steps."""
-    model, weights = (
-        LogisticRegression(max_iter=LINEAR_STEPS, warm_start=True),
-        balanced_weights(y, classes),
-    )
-    for penalty in sorted(penalties):
-        model.set_params(C=penalty).fit(x, y, weights[y])
-        weight, bias = model.coef_, model.intercept_
-        if len(weight) == 1:
-            weight, bias = np.r_[-weight, weight] / 2, np.r_[-bias, bias] / 2
-        every_class = np.zeros((classes, x.shape[1]), np.float32)
-        every_class[model.classes_] = weight
-        yield penalty, every_class, _widen(bias[None], model, classes)[0]
+    """Each C with its weights and biases."""
+    paths = (_path(sorted(penalties), x, *problem) for problem in targets.problems(y))
+    for penalty, *solutions in zip(sorted(penalties), *paths, strict=True):
+        weights, biases = zip(*solutions, strict=True)
+        yield penalty, targets.joined(weights), targets.joined(biases)
+
+
+def _path(
+    penalties: Sequence[float], x: np.ndarray, y: np.ndarray, classes: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """A fit starts from the last, and so takes few steps."""
+    model, present = LogisticRegression(max_iter=LINEAR_STEPS, warm_start=True), np.unique(y)
+    for penalty in penalties:
+        weights = np.zeros((classes, x.shape[1]), np.float32)
+        biases = np.full(classes, ABSENT_LOGIT, np.float32)
+        biases[present] = 0
+        if varies(y):
+            model.set_params(C=penalty).fit(x, y, balanced_weights(y, classes)[y])
+            weight, bias = model.coef_, model.intercept_
+            if len(weight) == 1:
+                weight, bias = np.r_[-weight, weight] / 2, np.r_[-bias, bias] / 2
+            weights[present], biases[present] = weight, bias
+        yield weights, biases
 
 
 def fit_linear(
@@ -113,22 +125,29 @@ def fit_linear(
     projection: Projection,
     features: np.ndarray,
     y: np.ndarray,
-    classes: int,
+    targets: Targets,
 ) -> dict[str, np.ndarray]:
     """With the largest C, as a dense layer for raw features: the projection is folded in."""
     with threadpool_limits(1):  # NumPy's and SciPy's pools would fight
-        *_, (_, weight, bias) = linear_path(penalties, projection(features), y, classes)
+        *_, (_, weight, bias) = linear_path(penalties, projection(features), y, targets)
     weight = weight if projection.components is None else weight @ projection.components
     weight = (weight / projection.scale).astype(np.float32)
     return {WEIGHT: weight, BIAS: bias - weight @ projection.mean}
 
 
 def score_grid(
-    family: str, grid: Grid, x: np.ndarray, y: np.ndarray, val: np.ndarray, classes: int, seed: int
+    family: str,
+    grid: Grid,
+    x: np.ndarray,
+    y: np.ndarray,
+    val: np.ndarray,
+    targets: Targets,
+    seed: int,
 ) -> Iterator[tuple[Params, np.ndarray]]:
     """The logits of `val` for every point of the grid."""
+    classes = len(targets.classes)
     if family == "linear":
-        for penalty, weight, bias in linear_path(grid["C"], x, y, classes):
+        for penalty, weight, bias in linear_path(grid["C"], x, y, targets):
             yield {"C": penalty}, val @ weight.T + bias
     elif family == "knn":
         sizes = [k for k in grid["k"] if k <= len(x)] or [len(x)]

@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from imgcls.data.background import background_class
 from imgcls.data.seen import Seen
-from imgcls.evaluation.metrics import margins, softmax
 from imgcls.models.card import Card
 from imgcls.models.engine import (
     BIAS,
@@ -20,7 +18,8 @@ from imgcls.models.engine import (
     open_engine,
     parts_of,
 )
-from imgcls.models.maps import CERTAIN, against_rival, map_probabilities, shown_classes
+from imgcls.targets import Targets
+from imgcls.targets.maps import shown_classes
 
 if TYPE_CHECKING:
     from imgcls.models.estimators import FittedEstimator
@@ -35,6 +34,10 @@ class Model:
     familiar: np.ndarray | None = None
     """Features of a sample of the training photos."""
     seen: Seen | None = None
+
+    @property
+    def targets(self) -> Targets:
+        return self.card.targets
 
     @functools.cached_property
     def exact(self) -> Engine:
@@ -67,7 +70,7 @@ class Model:
         """The logits are uncalibrated. A photo that int8 leaves in doubt goes again in fp32."""
         engine = self.exact if exact else self.quickest
         found = self.through(engine, pixels, explain)
-        if engine.is_int8 and (is_close := margins(found.logits) < self.card.close_call).any():
+        if engine.is_int8 and (is_close := self.margins(found.logits) < self.card.close_call).any():
             found.logits[is_close] = self.outputs(pixels[is_close], exact=True).logits
         return found
 
@@ -78,37 +81,37 @@ class Model:
         return found
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return softmax(logits / self.card.temperature)
+        return self.targets.probabilities(logits / self.card.temperature)
+
+    def margins(self, logits: np.ndarray) -> np.ndarray:
+        return self.targets.margins(logits, self.card.temperature)
 
     def background(self, named: str | None = None) -> int | None:
-        return background_class(self.card.classes, self.card.background if named is None else named)
+        return self.targets.background(self.card.background if named is None else named)
 
     def cell_odds(self, found: Outputs, background: int | None) -> np.ndarray:
         """For `map_probabilities`. Without a patch head, the whole photo is one cell."""
         if found.cells is not None:
-            return against_rival(found.cells / self.card.temperature, background)
-        logits = found.logits[:, None, None] / self.card.temperature
-        if background is None:  # the rival is nothing, so the classes share it all
-            return logits - logits.max(axis=-1, keepdims=True) + CERTAIN
-        return against_rival(logits, background)
+            return self.targets.cell_odds(found.cells / self.card.temperature, background)
+        return self.targets.whole_odds(found.logits / self.card.temperature, background)
 
     def maps(self, found: Outputs, background: int | None) -> np.ndarray:
         """Of explained photos: (photos, rows, columns, classes but the background)."""
-        maps = map_probabilities(self.cell_odds(found, background))
+        maps = self.targets.map_probabilities(self.cell_odds(found, background))
         if found.cells is not None or found.heat is None:
             return maps
         return maps * found.heat[..., shown_classes(len(self.card.classes), background)]
 
-    def heat(self, found: Outputs, background: int | None, targets: np.ndarray) -> np.ndarray:
-        """What to paint for each photo's target class. A patch head's background has no map."""
-        photos = np.arange(len(targets))
+    def heat(self, found: Outputs, background: int | None, classes: np.ndarray) -> np.ndarray:
+        """What to paint for each photo's class. A patch head's background has no map."""
+        photos = np.arange(len(classes))
         if found.cells is None:
             assert found.heat is not None
-            return found.heat[photos, ..., targets]
+            return found.heat[photos, ..., classes]
         maps = self.maps(found, background)
         if background is not None:
-            maps = np.insert(maps, background, maps.sum(axis=-1), axis=-1)
-        return maps[photos, ..., targets]
+            maps = np.insert(maps, background, maps.sum(axis=-1).clip(0, 1), axis=-1)
+        return maps[photos, ..., classes]
 
     def distance_to_familiar(self, features: np.ndarray) -> np.ndarray:
         assert self.familiar is not None

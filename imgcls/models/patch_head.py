@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from imgcls.models.architecture import Patches
-from imgcls.models.maps import cell_shift
+from imgcls.targets.maps import cell_shift
 
 
 class PatchHead(nn.Module):

@@ -13,8 +13,8 @@ from imgcls.models.architecture import Architecture, Patches
 from imgcls.models.engine import BIAS, WEIGHT
 from imgcls.models.graph import Graph
 from imgcls.models.int8 import int8_dense
-from imgcls.models.maps import cell_shift
 from imgcls.models.transformers import transformer_of, with_earlier_exits
+from imgcls.targets.maps import cell_shift
 
 BODY, EPSILON = "trunk.body.", 1e-6
 

@@ -152,8 +152,11 @@ def power_of(placement: Placement) -> float:
     return each * max(1, WORKER_GAIN * placement.workers)
 
 
-def fit_load(family: str, width: int | None, classes: int, views: int) -> Load:
+def fit_load(
+    family: str, width: int | None, classes: int, views: int, multi_label: bool = False
+) -> Load:
     outputs = max(min(classes - 1, 5), classes / 4) if family == "linear" else 1
+    outputs = classes if multi_label else outputs  # a fit for each
     return Load(ARITHMETIC, FIT_WORK[family] * (width or USUAL_WIDTH) * outputs * views)
 
 

@@ -28,7 +28,7 @@ PERFECT, PERFECT_PHOTOS = 0.995, 200
 @dataclass(frozen=True)
 class Lead:
     candidate: str
-    macro_f1: float
+    score: float
     photos: int
 
 
@@ -131,9 +131,9 @@ def _least(situation: Situation, offers: Sequence[Offer]) -> float:
 def _why_pointless(situation: Situation, offer: Offer) -> str | None:
     if not (lead := situation.lead) or offer.standing in ("asked", "refit"):
         return None
-    if lead.macro_f1 >= PERFECT and lead.photos >= PERFECT_PHOTOS:
-        return f"nothing is left to gain: held-out macro-F1 is {lead.macro_f1:.3f}"
-    if offer.promise < lead.macro_f1 - WITHIN_REACH:
+    if lead.score >= PERFECT and lead.photos >= PERFECT_PHOTOS:
+        return f"nothing is left to gain: the held-out score is {lead.score:.3f}"
+    if offer.promise < lead.score - WITHIN_REACH:
         return f"it is unlikely to catch up with {lead.candidate}"
     return None
 

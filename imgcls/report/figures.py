@@ -7,6 +7,9 @@ import numpy as np
 from matplotlib.ticker import LogLocator, NullLocator
 
 from imgcls.report.canvas import BLUE, GREY, ORANGE, margin_for, panels, png, short
+from imgcls.targets import Targets
+from imgcls.targets.contract import same
+from imgcls.targets.metrics import headline
 
 NAMED_CLASSES = 40
 NUMBERED_CELLS = 12
@@ -58,12 +61,14 @@ def score_and_speed(entries: Sequence[dict[str, Any]], min_speed: float | None) 
     for place, (entry, name) in enumerate(
         zip(entries, short(e["name"] for e in entries), strict=True), 1
     ):
-        point = max(entry["images_per_second"], 0.1), entry["val"]["macro_f1"]
+        point = max(entry["images_per_second"], 0.1), headline(entry["val"])[1]
         axes.plot(*point, "o", color=BLUE if place > 1 else ORANGE, label=f"{place}. {name}")
         axes.annotate(place, point, xytext=(5, -3), textcoords="offset points", fontsize=8)
     if min_speed:
         axes.axvline(min_speed, color=GREY, linestyle="--", label="--min-speed")
-    axes.set(xscale="log", xlabel="Photos a second", ylabel="Held-out macro-F1")
+    axes.set(
+        xscale="log", xlabel="Photos a second", ylabel=f"Held-out {headline(entries[0]['val'])[0]}"
+    )
     axes.margins(0.12)
     axes.xaxis.set(
         major_locator=LogLocator(subs=(1, 2, 3, 5, 7), numticks=9),
@@ -110,26 +115,39 @@ def confusion(matrix: np.ndarray, classes: Sequence[str]) -> bytes:
     return png(axes)
 
 
-def precision_recall(
-    labels: np.ndarray, probabilities: np.ndarray, classes: Sequence[str]
-) -> bytes:
+def _curve(is_true: np.ndarray, given: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """Average precision, and recall and precision as the threshold falls."""
+    hits = is_true[np.argsort(-given, kind="stable")]
+    precision = np.cumsum(hits) / np.arange(1, len(hits) + 1)
+    return precision[hits].mean(), np.cumsum(hits) / hits.sum(), precision
+
+
+def one_curve(is_true: np.ndarray, given: np.ndarray, threshold: float) -> bytes:
+    (axes,) = panels(1, 3.0, 2.4)
+    _, recall, precision = _curve(is_true, given)
+    axes.plot(recall, precision)
+    if taken := int((given >= threshold).sum()):
+        axes.plot(recall[taken - 1], precision[taken - 1], "o", color=ORANGE)
+    axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1.02), ylim=(0, 1.03))
+    return png(axes)
+
+
+def precision_recall(truth: np.ndarray, probabilities: np.ndarray, classes: Sequence[str]) -> bytes:
     """With many classes, the hardest ones."""
-    lines = []
-    for label in np.unique(labels):
-        hits = labels[np.argsort(-probabilities[:, label], kind="stable")] == label
-        precision = np.cumsum(hits) / np.arange(1, len(hits) + 1)
-        lines.append((precision[hits].mean(), label, np.cumsum(hits) / hits.sum(), precision))
+    present = np.flatnonzero(truth.any(axis=0)).tolist()
+    lines = [(*_curve(truth[:, n], probabilities[:, n]), classes[n]) for n in present]
     (axes,) = panels(1, 4.4, 3.6)
-    for average, label, recall, precision in sorted(lines, key=lambda line: line[0])[:CURVES]:
-        axes.plot(recall, precision, label=f" {short([classes[label]])[0]} (AP {average:.2f})")
+    for average, recall, precision, name in sorted(lines, key=lambda line: line[0])[:CURVES]:
+        axes.plot(recall, precision, label=f" {short([name])[0]} (AP {average:.2f})")
     title = f"The {CURVES} hardest classes" if len(lines) > CURVES else "Precision against recall"
     axes.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1.02), ylim=(0, 1.03), title=title)
     axes.legend(loc="lower left", fontsize=8, frameon=True, edgecolor="none")
     return png(axes)
 
 
-def reliability(labels: np.ndarray, probabilities: np.ndarray) -> bytes:
-    confidence, correct = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
+def reliability(targets: Targets, labels: np.ndarray, probabilities: np.ndarray) -> bytes:
+    confidence = targets.confidence(probabilities)
+    correct = same(labels, targets.decide(probabilities))
     bins = np.array_split(np.argsort(confidence), max(1, min(RELIABILITY_BINS, len(labels) // 15)))
     (axes,) = panels(1, 4.4, 3.6)
     axes.plot([0, 1], [0, 1], "--", color=GREY, label="perfectly calibrated")

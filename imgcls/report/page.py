@@ -8,8 +8,8 @@ import numpy as np
 
 from imgcls import storage
 from imgcls.errors import ImgclsError
-from imgcls.evaluation.metrics import class_scores, confusion_matrix
 from imgcls.evaluation.predictions import read_predictions
+from imgcls.models.card import recall_rules
 from imgcls.outputs import check_output, is_our_page, is_sealed, may_write, sealed, writing_output
 from imgcls.report import comparisons, figures
 from imgcls.report.canvas import styled
@@ -18,6 +18,8 @@ from imgcls.report.html import render
 from imgcls.report.pictures import contact_sheet, data_address
 from imgcls.report.text import with_interval
 from imgcls.run import Run
+from imgcls.targets import targets_for
+from imgcls.targets.metrics import confusion_matrix
 from imgcls.terminal import duration
 from imgcls.trials import Trial, TrialStore
 
@@ -39,15 +41,20 @@ def write_report(run: Run) -> None:
     examples = _optional(run, "examples.json") or {}
     _sheet(run, "sample_grid", [(p["image"], p["label"]) for p in examples.get("samples", [])])
     best = read_predictions(run, summary["best"])
-    outcomes = best["test_labels"], best["test"]
+    targets, given = targets_for(classes, scored[0].get("thresholds")), best["test"]
+    truth = targets.marks(best["test_labels"])
     with styled():
         drawn = {
             "class_distribution": figures.class_distribution(classes, origin["counts"]),
             "model_comparison": figures.comparison(scored, summary["baseline"]["test"]["macro_f1"]),
             "score_speed": figures.score_and_speed(scored, origin["options"].get("min_speed")),
-            "precision_recall": figures.precision_recall(*outcomes, classes),
-            "reliability": figures.reliability(*outcomes),
+            "precision_recall": figures.precision_recall(truth, given, classes),
+            "reliability": figures.reliability(targets, best["test_labels"], given),
         }
+        for label in examples.get("labels", []):
+            index, thresholds = label["index"], scored[0]["thresholds"]
+            curve = figures.one_curve(truth[:, index], given[:, index], thresholds[index])
+            label["curve"] = _figure(run, f"precision_recall_{index}", curve)
         page = render(
             "report.html",
             run=run,
@@ -61,6 +68,7 @@ def write_report(run: Run) -> None:
             ],
             quoted_path=shlex.quote(run.path),
             with_interval=with_interval,
+            recall_rules=recall_rules,
             duration=duration,
         )
     with writing_output(run.report, is_our_page) as partial:
@@ -71,29 +79,42 @@ def _model(
     run: Run, entry: dict[str, Any], trials: Sequence[Trial], classes: list[str]
 ) -> dict[str, Any]:
     name, predictions = entry["name"], read_predictions(run, entry["name"])
-    matrix = confusion_matrix(
-        predictions["test_labels"], predictions["test"].argmax(axis=1), len(classes)
-    )
-    support, by_class = matrix.sum(axis=1), class_scores(matrix)
-    mistakes = matrix - np.diag(matrix.diagonal())
-    worst = zip(
-        *np.unravel_index(np.argsort(-mistakes, axis=None)[:CONFUSIONS], matrix.shape), strict=True
-    )
+    targets = targets_for(classes, entry.get("thresholds"))
+    labels, given = predictions["test_labels"], predictions["test"]
+    by_class = targets.by_class(labels, given)
+    rows = [{"name": c} | {k: v[n] for k, v in by_class.items()} for n, c in enumerate(classes)]
+    if not targets.multi_label:
+        entry = entry | _confusions(run, name, labels, targets.decide(given), classes)
     history = next((trial.history for trial in trials if trial.id == entry["trial"]), None)
     heat = _optional(run, f"heat/{name}.json") or []
     _sheet(run, f"gradcam_{name}", [(p["image"], f"{p['label']} > {p['predicted']}") for p in heat])
     return entry | {
-        "rows": list(zip(classes, *by_class.values(), support, strict=True)),
-        "weighted": [np.average(values, weights=support) for values in by_class.values()],
-        "confused": [
-            (classes[t], classes[p], matrix[t, p], support[t]) for t, p in worst if mistakes[t, p]
+        "rows": rows,
+        "weighted": [
+            by_class[score] @ by_class["images"] / max(1, by_class["images"].sum())
+            for score in ("precision", "recall", "f1")
         ],
-        "confusion": _figure(run, f"confusion_{name}", figures.confusion(matrix, classes)),
         "curves": history and _figure(run, f"curves_{name}", figures.curves(history)),
         "search": _figure(run, f"search_{name}", comparisons.searched_values(trials)),
         "heat": heat,
         "all_trials": trials,
         "reference": next((trial for trial in trials if trial.role == "reference"), None),
+    }
+
+
+def _confusions(
+    run: Run, name: str, labels: np.ndarray, answers: np.ndarray, classes: list[str]
+) -> dict[str, Any]:
+    matrix = confusion_matrix(labels, answers, len(classes))
+    mistakes, support = matrix - np.diag(matrix.diagonal()), matrix.sum(axis=1)
+    worst = np.unravel_index(np.argsort(-mistakes, axis=None)[:CONFUSIONS], matrix.shape)
+    return {
+        "confused": [
+            (classes[t], classes[p], matrix[t, p], support[t])
+            for t, p in zip(*worst, strict=True)
+            if mistakes[t, p]
+        ],
+        "confusion": _figure(run, f"confusion_{name}", figures.confusion(matrix, classes)),
     }
 
 

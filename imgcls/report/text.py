@@ -7,10 +7,13 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from imgcls.models.card import recall_rules
 from imgcls.run import Run, best_entry, list_runs
+from imgcls.targets.metrics import headline
 from imgcls.terminal import Terminal, counted, duration, some
 
 BRIEF = 5
+RANKING = "mean_average_precision"
 MOST_NAMED = 10
 NOT_AUDITED = (
     "Not looked for: other shots of one thing, such as bursts, exposures and turned or cropped "
@@ -47,7 +50,7 @@ def describe_audit(audit: dict[str, Any], full: bool = False) -> Iterator[str]:
             yield f"… and {len(lines) - BRIEF} more; imgcls audit --json lists them all."
     yield from audit["notes"]
     yield (
-        f"{sum(classes.values()):,} usable photos in {len(classes)} classes; "
+        f"{audit['usable']:,} usable photos in {len(classes)} classes; "
         f"{len(skipped)} skipped, {counted(len(audit['duplicates']), 'set')} of duplicates, "
         f"{len(audit['conflicts'])} with conflicting labels."
     )
@@ -82,7 +85,9 @@ def describe_evaluation(result: dict[str, Any]) -> Iterator[str]:
             "This model has no record of the photos that it trained on. Any of them among these "
             "flatter the scores."
         )
-    yield f"Accuracy  {with_interval(result, 'accuracy')}"
+    if RANKING in result:
+        yield f"Mean average precision  {with_interval(result, RANKING)}"
+    yield f"{_accuracy(result)}  {with_interval(result, 'accuracy')}"
     yield f"Macro-F1  {with_interval(result, 'macro_f1')}"
     yield "Precision  Recall     F1  Images  Class"
     for name, s in result["classes"].items():
@@ -92,17 +97,22 @@ def describe_evaluation(result: dict[str, Any]) -> Iterator[str]:
 
 def show_leaderboard(terminal: Terminal, run: Run, is_early: bool) -> None:
     summary = run.summary
-    table = _table("Model", "Val F1", "Test macro-F1 (95%)", "Accuracy", "MB", "Img/s", "Status")
     baseline = summary["baseline"] | {"name": "majority class", "status": "baseline"}
+    ranks = RANKING in baseline["test"]
+    scores = (
+        ["Val mAP", "Test mAP (95%)", "Macro-F1"] if ranks else ["Val F1", "Test macro-F1 (95%)"]
+    )
+    table = _table("Model", *scores, _accuracy(baseline["test"]), "MB", "Img/s", "Status")
     for entry in (*summary["candidates"], baseline):
         mark = (
             " *" if entry["name"] == summary["best"] else " =" * entry.get("tied_with_best", False)
         )
-        cells = ["", "", ""]
+        cells = [""] * (len(scores) + 1)
         if test := entry["test"]:
             cells = [
-                f"{entry['val']['macro_f1']:.3f}",
-                with_interval(test, "macro_f1"),
+                f"{headline(entry['val'])[1]:.3f}",
+                with_interval(test, RANKING if ranks else "macro_f1"),
+                *[f"{test['macro_f1']:.3f}"] * ranks,
                 f"{test['accuracy']:.3f}",
             ]
         costs = (
@@ -112,7 +122,8 @@ def show_leaderboard(terminal: Terminal, run: Run, is_early: bool) -> None:
         table.add_row(entry["name"] + mark, *cells, *costs, entry["status"])
     _print(terminal.console, table)
     terminal.say("* best on held-out photos    = cannot be told from the best on the test split")
-    if (best := best_entry(summary)) and (recall := best["recall"]) and "test_recall" in recall:
+    rules = recall_rules(best["recall"]) if (best := best_entry(summary)) else []
+    for recall in (rule for rule in rules if "test_recall" in rule):
         terminal.say(
             f"Flagging {recall['class']} at {recall['threshold']:.3g} or more: test recall "
             f"{with_interval(recall, 'test_recall')}, "
@@ -124,7 +135,7 @@ def show_leaderboard(terminal: Terminal, run: Run, is_early: bool) -> None:
         terminal.say(f"{best['name']} was shortened: {best['note']}.")
     for line in describe_honesty(summary, run.origin):
         terminal.say(line)
-    if summary["tested_on"] + summary["twins"] < (available := sum(run.origin["counts"]["test"])):
+    if summary["tested_on"] + summary["twins"] < (available := run.sizes["test"]):
         terminal.say(f"Tested on {summary['tested_on']:,} of the {available:,} test photos.")
     if is_early:
         terminal.say(f"Ended early: {summary['ended']}.")
@@ -147,7 +158,8 @@ def describe_honesty(summary: dict[str, Any], origin: dict[str, Any]) -> Iterato
     if nested := summary["nested"]:
         yield (
             f"Go by nested cross-validation on {nested['photos']:,} photos in {nested['groups']:,} "
-            f"groups: macro-F1 {with_interval(nested, 'macro_f1')}."
+            f"groups: macro-F1 {with_interval(nested, 'macro_f1')}"
+            + (f", mAP {with_interval(nested, RANKING)}." if RANKING in nested else ".")
         )
 
 
@@ -173,6 +185,10 @@ def show_runs(results: str) -> None:
         _print(Terminal().console, table)
     else:
         print(f"There are no runs in {results}.")
+
+
+def _accuracy(scores: dict[str, Any]) -> str:
+    return "Exact match" if RANKING in scores else "Accuracy"
 
 
 def _table(*columns: str) -> Table:

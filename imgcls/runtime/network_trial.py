@@ -10,6 +10,7 @@ from imgcls.planning.placement import Placement, final_placement, search_placeme
 from imgcls.runtime import cluster
 from imgcls.runtime.crew import Crew, CrewLostError
 from imgcls.runtime.mailbox import CONTINUE, Assignment
+from imgcls.targets.metrics import headline
 from imgcls.trials import Trial
 
 MAX_RESTARTS = 2
@@ -43,7 +44,7 @@ class NetworkTrial(tune.Trainable):
                 self.placement = self._placement_for_survivors()
         return {
             "record": asdict(self.trial),
-            "score": self.trial.val["macro_f1"] if self.trial.val else 0.0,
+            "score": headline(self.trial.val)[1] if self.trial.val else 0.0,
             "progress": round(100 * progress),
             "done": self.trial.status != "running",
         }

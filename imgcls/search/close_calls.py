@@ -7,7 +7,6 @@ from scipy.special import ndtr
 
 from imgcls.bench import Bench
 from imgcls.candidates.contract import Trained
-from imgcls.evaluation.metrics import margins
 from imgcls.hardware import map_in_threads
 from imgcls.models.model import Model
 from imgcls.planning.costs import NOISE_PHOTOS
@@ -25,9 +24,11 @@ def settle(bench: Bench, model: Model, trained: Trained, held_out: np.ndarray) -
     if not (trained.is_int8 or trained.architecture.traces):
         return logits
     sample = _in_fp32(bench, model, rows[:NOISE_PHOTOS])
-    noise = margin_noise(logits[:NOISE_PHOTOS], sample)
-    limit = close_call(held_out, noise) if trained.is_int8 else DEVIATIONS[-1] * noise
-    is_close = margins(logits) < limit
+    noise = model.targets.margin_noise(logits[:NOISE_PHOTOS], sample)
+    limit = (
+        close_call(model.margins(held_out), noise) if trained.is_int8 else DEVIATIONS[-1] * noise
+    )
+    is_close = model.margins(logits) < limit
     if len(others := np.flatnonzero(is_close[NOISE_PHOTOS:]) + NOISE_PHOTOS):
         logits[others] = _in_fp32(bench, model, rows[others])
     logits[:NOISE_PHOTOS][is_close[:NOISE_PHOTOS]] = sample[is_close[:NOISE_PHOTOS]]
@@ -35,15 +36,9 @@ def settle(bench: Bench, model: Model, trained: Trained, held_out: np.ndarray) -
     return logits
 
 
-def margin_noise(rounded: np.ndarray, exact: np.ndarray) -> float:
-    """The typical error in the gap between a photo's two best classes."""
-    best = np.argsort(exact)[:, -2:]
-    return float(np.sqrt(np.mean(np.diff(np.take_along_axis(rounded - exact, best, 1)) ** 2)))
-
-
-def close_call(held_out: np.ndarray, noise: float) -> float:
+def close_call(margins: np.ndarray, noise: float) -> float:
     """The least gap beyond which hardly any of these photos would change their label."""
-    gaps = margins(held_out) / max(noise, 1e-9)
+    gaps = margins / max(noise, 1e-9)
     is_enough = (np.mean(ndtr(-gaps) * (gaps >= n)) <= MOST_CHANGED for n in DEVIATIONS)
     return noise * next(n for n, enough in zip(DEVIATIONS, is_enough, strict=True) if enough)
 

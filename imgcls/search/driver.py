@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 
 from imgcls import storage
 from imgcls.data.audit import Audit, audit
-from imgcls.data.background import background_class
 from imgcls.data.cache import cache_limit, default_cache
 from imgcls.data.groups import NO_MATCHES, is_off
 from imgcls.data.landmarks import Landmarks
@@ -24,7 +23,7 @@ from imgcls.data.matching import match_photos
 from imgcls.data.split import Split
 from imgcls.data.splitting import make_split
 from imgcls.errors import ImgclsError
-from imgcls.evaluation.calibration import allowed_misses
+from imgcls.evaluation.recall import allowed_misses
 from imgcls.hardware import cores, may_have_gpu
 from imgcls.options import Options, listed
 from imgcls.planning import costs
@@ -58,7 +57,7 @@ def run_study(
         for note in split.notes:
             terminal.say(note)
         _check_recall(split, options)
-        background_class(split.classes, options.background)
+        split.targets.background(options.background)
 
         run = start_run(study, options, checked, split, synthetic, terminal.say)
         board = Leaderboard(run, split, synthetic, started)
@@ -92,19 +91,27 @@ def _audit_and_split(
     study: Study, data: str | os.PathLike[str], options: Options, cache: str, terminal: Terminal
 ) -> tuple[Audit, Split]:
     terminal.doing("Listing photos")
-    manifest = read_manifest(data, options.labels, listed(options.skip))
+    manifest = read_manifest(data, options.labels, listed(options.skip), options.multi_label)
     count, is_matched = len(manifest.entries), not is_off(options.groups)
     share = costs.share_to_match(count, options.budget_seconds(), cores())
     landmarks, advance = Landmarks(cache, count, share), terminal.counting("Checking photos", count)
     checked = audit(manifest, cache, advance, landmarks.note if is_matched else None)
     for line in describe_audit(checked.to_json()):
         terminal.say(line)
+    if not (options.labels or options.resume):
+        checked.check_conflicts()
     if options.resume and (split := earlier_split(options, checked)):
         return checked, split
     terminal.doing("Looking for shots of one thing")
     matches = match_photos(checked.photos, landmarks) if is_matched else NO_MATCHES
     return checked, make_split(
-        checked.photos, study.shares, options.groups, options.seed, matches, checked.source
+        checked.photos,
+        study.shares,
+        options.groups,
+        options.seed,
+        matches,
+        checked.source,
+        manifest.multi_label,
     )
 
 
@@ -197,12 +204,11 @@ def _write_report(board: Leaderboard) -> None:
 
 
 def _check_recall(split: Split, options: Options) -> None:
-    if wanted := options.recall_target():
-        name, target = wanted
+    counts = split.targets.class_counts(split.labels[split.rows("val")])
+    for name, target in options.recall_targets().items():
         if name not in split.classes:
             raise ImgclsError(f"--recall: {name!r} is not one of {', '.join(split.classes)}.")
-        positives = split.labels[split.rows("val")] == split.classes.index(name)
-        allowed_misses(name, int(positives.sum()), target)
+        allowed_misses(name, int(counts[split.classes.index(name)]), target)
 
 
 @contextlib.contextmanager

@@ -76,7 +76,7 @@ def earlier_split(options: Options, audit: Audit) -> Split | None:
     with contextlib.suppress(OSError, KeyError, ValueError):
         rows, then = read_table(f"{run.path}/split.csv"), run.origin["audit"]["source"]
         found = {paths.get(_below(then, row["path"]), row["path"]): row for row in rows}
-        return recall_split(audit.photos, found)
+        return recall_split(audit.photos, found, audit.targets.multi_label)
     return None
 
 
@@ -104,7 +104,7 @@ def _resumed(run: Run, origin: dict[str, Any], say: Callable[[str], None]) -> Ru
     changed = [
         f"--{n.replace('_', '-')}"
         for n, v in origin["options"].items()
-        if earlier["options"].get(n) != v
+        if (earlier["options"].get(n) or None) != (v or None)
     ]
     changed = changed or [
         f"the {part}"
@@ -145,10 +145,11 @@ def _describe(study: Study, options: Options, audit: Audit, split: Split) -> dic
 
 
 def _describe_split(split: Split) -> dict[str, Any]:
-    counts = Counter((photo.split, photo.label) for photo in split.photos)
+    counts = Counter((p.split, name) for p in split.photos for name in split.targets.names(p.label))
     return {
         "data_key": storage.content_key([(p.digest, p.label, p.split) for p in split.photos]),
         "counts": {name: [counts[name, label] for label in split.classes] for name in SPLITS},
+        "photos": {name: sum(photo.split == name for photo in split.photos) for name in SPLITS},
         "test_groups": len(set(split.units[split.fresh].tolist())),
     }
 

@@ -9,14 +9,13 @@ import numpy as np
 
 from imgcls import storage
 from imgcls.data.split import Split
-from imgcls.evaluation.intervals import resampled, scores_with_intervals
-from imgcls.evaluation.metrics import scores
 from imgcls.evaluation.nested import nested_scores
 from imgcls.evaluation.predictions import held_out_predictions, read_predictions, write_predictions
 from imgcls.models.files import read_model_files, write_model_files
 from imgcls.run import FORMAT, SCORED, Run
 from imgcls.search.select import HeldOut, gap, ranking, shared_rows
 from imgcls.tables import write_table
+from imgcls.targets import Targets, targets_for
 from imgcls.trials import Trial, TrialStore
 
 SCORES = ("macro_f1", "accuracy", "loss")
@@ -28,6 +27,10 @@ LEADERBOARD_COLUMNS = (
     *("test_accuracy", "test_accuracy_low", "test_accuracy_high"),
     *("test_macro_precision", "test_macro_recall", "test_loss"),
     *("size_mb", "images_per_second", "trials", "params", "note", "trained_on", "held_out"),
+)
+PRECISION_COLUMNS = (
+    "val_mean_average_precision",
+    *(f"test_mean_average_precision{end}" for end in ("", "_low", "_high")),
 )
 TRIAL_COLUMNS = (
     *("candidate", "id", "status", "reference"),
@@ -93,10 +96,10 @@ class Leaderboard:
                 found[key] -= np.searchsorted(lost, found[key])
             write_predictions(self.run, name, found)
             rows, units = found["held_rows"], split.units[found["test_rows"]]
-            judging = split.judging(rows)
+            judging, targets = split.judging(rows), self._targets(name)
             self.entries[name] |= {
-                "val": scores(split.labels[rows[judging]], found["held"][judging]),
-                "test": scores_with_intervals(found["test_labels"], found["test"], units),
+                "val": targets.scores(split.labels[rows[judging]], found["held"][judging]),
+                "test": targets.scores_with_intervals(found["test_labels"], found["test"], units),
             }
         self._held, self._draws, self._baseline = {}, {}, self._majority_baseline()
         self._rank()
@@ -115,11 +118,13 @@ class Leaderboard:
         candidates = ranked + [e for e in self.entries.values() if e["status"] not in SCORED]
         baseline = {"name": BASELINE, "status": "baseline", **self._baseline}
         rows = [_flattened(e) | {"best": e["name"] == best} for e in (*candidates, baseline)]
-        write_table(f"{self.run.path}/leaderboard.csv", LEADERBOARD_COLUMNS, rows)
+        columns = LEADERBOARD_COLUMNS + PRECISION_COLUMNS * (PRECISION_COLUMNS[0] in rows[-1])
+        write_table(f"{self.run.path}/leaderboard.csv", columns, rows)
         self._write_trials()
         summary = {
             "format": FORMAT,
             "classes": self.split.classes,
+            "multi_label": self.split.targets.multi_label,
             "best": best,
             "seconds": round(time.time() - self.started, 1),
             "synthetic": self.synthetic,
@@ -140,6 +145,9 @@ class Leaderboard:
     def _predictions(self, name: str) -> dict[str, np.ndarray]:
         return held_out_predictions(self.run, name, self.split)
 
+    def _targets(self, name: str) -> Targets:
+        return targets_for(self.split.classes, self.entries[name].get("thresholds"))
+
     def _rank(self) -> None:
         for name, entry in self.entries.items():
             if entry["val"] and name not in self._held:
@@ -147,12 +155,14 @@ class Leaderboard:
                 rows, speed = found["held_rows"], entry["images_per_second"]
                 is_folded = np.isin(rows, self.split.rows("train")).any()
                 facts = bool(is_folded), speed, entry.get("traces", False)
-                self._held[name] = HeldOut(name, rows, found["held"], *facts)
+                self._held[name] = HeldOut(name, self._targets(name), rows, found["held"], *facts)
         self._order = ranking(list(self._held.values()), self.split, self._min_speed)
         for name in self._order:
             pair = self._held[name], self._held[self._order[0]]
             rows = shared_rows(*pair, self.split)
             against = {"photos": len(rows), "macro_f1": gap(*pair, rows, self.split).lead}
+            if (soft := "mean_average_precision") in self.entries[name]["val"]:
+                against[soft] = gap(*pair, rows, self.split, soft=True).lead
             self.entries[name]["against_best"] = against
         thin = self._order if self.split.has_thin_test else []
         self._nested = nested_scores({name: self._predictions(name) for name in thin}, self.split)
@@ -160,18 +170,18 @@ class Leaderboard:
     def _test_draws(self, name: str) -> np.ndarray:
         if name not in self._draws:
             rows, probabilities = self.split.rows("test"), read_predictions(self.run, name)["test"]
-            draws = resampled(self.split.labels[rows], probabilities, self.split.units[rows])
-            self._draws[name] = draws["macro_f1"]
+            labels, units = self.split.labels[rows], self.split.units[rows]
+            self._draws[name] = self._targets(name).resampled(labels, probabilities, units)
         return self._draws[name]
 
     def _majority_baseline(self) -> dict[str, Any]:
-        split, result = self.split, {}
-        counts = np.bincount(split.labels[split.rows("train")], minlength=len(split.classes))
+        split, targets, result = self.split, self.split.targets, {}
+        shares = targets.class_counts(split.labels[train := split.rows("train")]) / len(train)
         others = split.rows("train", "val")
         for name, rows in (("val", others[split.judging(others)]), ("test", split.rows("test"))):
-            prior = np.tile(counts / counts.sum(), (len(rows), 1))
-            result[name] = scores(labels := split.labels[rows], prior)
-        result["test"] = scores_with_intervals(labels, prior, split.units[rows])
+            prior = np.tile(shares, (len(rows), 1))
+            result[name] = targets.scores(labels := split.labels[rows], prior)
+        result["test"] = targets.scores_with_intervals(labels, prior, split.units[rows])
         return result
 
     def _write_trials(self) -> None:
@@ -180,7 +190,8 @@ class Leaderboard:
         trials = [trial for name in self.entries for trial in self._trials[name]]
         searched = dict.fromkeys(name for trial in trials for name in trial.params)
         rows = [_flattened(vars(t)) | t.params | {"reference": t.is_reference} for t in trials]
-        write_table(f"{self.run.path}/trials.csv", (*TRIAL_COLUMNS, *searched), rows)
+        more = PRECISION_COLUMNS[:1] * any(PRECISION_COLUMNS[0] in row for row in rows)
+        write_table(f"{self.run.path}/trials.csv", (*TRIAL_COLUMNS, *more, *searched), rows)
 
 
 def _flattened(entry: dict[str, Any]) -> dict[str, Any]:

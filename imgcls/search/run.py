@@ -13,7 +13,7 @@ from imgcls.candidates.contract import Candidate, Finding
 from imgcls.data.cache import trim_cache
 from imgcls.data.entries import SPLITS, Skipped
 from imgcls.data.shards import LostPhotosError, find_lost
-from imgcls.errors import ImgclsError, describe
+from imgcls.errors import ImgclsError, UnsuitedError, describe
 from imgcls.hardware import release_freed_memory
 from imgcls.planning.offers import Measure, Offer, Step, Stop
 from imgcls.planning.planner import Lead, Situation, plan
@@ -21,6 +21,8 @@ from imgcls.report.text import describe_skipped
 from imgcls.search.finish import finish
 from imgcls.search.folder import record_loss
 from imgcls.search.leaderboard import Leaderboard
+from imgcls.targets.contract import varies
+from imgcls.targets.metrics import headline
 
 DISK_FULL = "No space left on device"
 MOST_PHOTOS_KEPT = 30_000  # a finding holds its features
@@ -67,7 +69,7 @@ class Search:
                 offers += candidate.offers(bench)
         offers += [finding.refit for finding in self.awaiting_refit.values() if finding.refit]
         leads = (
-            Lead(e["name"], bench.results[e["name"]].macro_f1, e.get("held_out", 0)) for e in ranked
+            Lead(e["name"], bench.results[e["name"]].score, e.get("held_out", 0)) for e in ranked
         )
         return Situation(
             now=time.time(),
@@ -84,10 +86,10 @@ class Search:
 
     def _result(self, entry: dict[str, Any], ranked: Sequence[dict[str, Any]]) -> Result:
         """A leader that was judged on fewer photos, which may be easy ones, keeps just its lead."""
-        split, score = self.bench.split, entry["val"]["macro_f1"]
+        split, score = self.bench.split, headline(entry["val"])[1]
         widest = max(ranked, key=lambda other: other.get("held_out", 0))
         if entry is ranked[0] and entry is not widest:
-            score = min(score, widest["val"]["macro_f1"] - widest["against_best"]["macro_f1"])
+            score = min(score, headline(widest["val"])[1] - headline(widest["against_best"])[1])
         used = entry.get("trained_on", len(split.photos)) + len(split.rows("val")) * split.own_val
         return Result(score, used, entry["params"])
 
@@ -116,8 +118,8 @@ class Search:
             bench.terminal.say(f"{name}: refitted on {entry['trained_on']:,} photos")
         else:
             self.awaiting_refit |= {name: finding} if finding.refit else {}
-            score, count = entry["val"]["macro_f1"], entry["held_out"]
-            bench.terminal.say(f"{name}: validation macro-F1 {score:.3f} on {count:,} photos")
+            (kind, score), count = headline(entry["val"]), entry["held_out"]
+            bench.terminal.say(f"{name}: validation {kind} {score:.3f} on {count:,} photos")
         trim_cache(bench.cache)
 
     @contextlib.contextmanager
@@ -129,6 +131,9 @@ class Search:
             if name not in self.board.entries:
                 self.bench.trials(name).forget_all()  # they were scored on other rows
             raise
+        except UnsuitedError as error:
+            self.failed.add(name)
+            self._mark(name, "not run", str(error))
         except Exception as error:
             traceback.print_exc()
             if DISK_FULL in str(error):  # every other candidate would fail too
@@ -151,7 +156,7 @@ class Search:
         rows = [row for row, photo in enumerate(bench.split.photos) if photo.path in paths]
         left = bench.split.without(rows)
         sizes, (first, *_) = [len(left.rows(name)) for name in SPLITS], lost
-        if len(set(left.labels[left.rows("train")])) < 2 or not all(sizes):
+        if not varies(left.labels[left.rows("train")]) or not all(sizes):
             raise ImgclsError(f"Too few photos are left; for example {first.path}: {first.reason}")
         for line in describe_skipped([vars(file) for file in lost]):
             bench.terminal.say(line)

@@ -8,7 +8,8 @@ import numpy as np
 
 from imgcls.data.split import Split
 from imgcls.evaluation.choice import WORTH_WAITING
-from imgcls.evaluation.metrics import summarise
+from imgcls.targets import Targets
+from imgcls.targets.metrics import summarise
 
 BLOCKS = 100  # of whole groups, for the jackknife
 CLEAR_LEAD, STEADY_LEAD = 2, 0.5  # standard errors
@@ -19,6 +20,7 @@ SLOWER = 1.25
 @dataclass(frozen=True)
 class HeldOut:
     name: str
+    targets: Targets
     rows: np.ndarray
     probabilities: np.ndarray
     """Calibrated."""
@@ -61,15 +63,22 @@ def shared_rows(a: HeldOut, b: HeldOut, split: Split) -> np.ndarray:
 
 
 def gap(a: HeldOut, b: HeldOut, rows: np.ndarray, split: Split, soft: bool = False) -> Gap:
-    """`a`'s macro-F1 less `b`'s. Soft F1 counts probabilities, not answers, and varies less."""
+    """`a`'s macro-F1 less `b`'s, or if `soft` its merit less `b`'s."""
     blocks = np.unique(split.units[rows], return_inverse=True)[1] % BLOCKS
-    counts = np.stack([_counts(c, rows, split.labels[rows], blocks, soft) for c in (a, b)])
-    whole = counts.sum(axis=1, keepdims=True)
-    lead = float(np.subtract(*summarise(whole)["macro_f1"])[0])
-    if counts.shape[1] < 2:
-        return Gap(lead, 1 / len(rows) ** 0.5)
-    without_each = np.subtract(*summarise(whole - counts)["macro_f1"])
-    return Gap(lead, float(without_each.std() * (len(without_each) - 1) ** 0.5))
+    count = blocks.max() + 1
+    weights = 1 - np.eye(1 + count, count, -1)  # all blocks, and then without each
+
+    def scores(candidate: HeldOut) -> np.ndarray:
+        targets, labels = candidate.targets, split.labels[rows]
+        given = candidate.probabilities[np.searchsorted(candidate.rows, rows)]
+        if soft:
+            return targets.merits(labels, given, blocks, weights)
+        counts = targets.counts(labels, targets.decide(given), blocks)
+        return summarise(np.tensordot(weights, counts, 1))["macro_f1"]
+
+    lead, *without_each = (scores(a) - scores(b)).tolist()
+    error = np.std(without_each) * (count - 1) ** 0.5 if count > 1 else 1 / len(rows) ** 0.5
+    return Gap(lead, float(error))
 
 
 def _beats(challenger: HeldOut, holder: HeldOut, split: Split) -> bool:
@@ -95,16 +104,3 @@ def _beats(challenger: HeldOut, holder: HeldOut, split: Split) -> bool:
     ):
         return soft.lead > max(STEADY_LEAD * soft.error, 1 / len(rows), least)
     return soft.lead > least
-
-
-def _counts(
-    candidate: HeldOut, rows: np.ndarray, labels: np.ndarray, blocks: np.ndarray, soft: bool
-) -> np.ndarray:
-    """Shaped (blocks, 3, classes): hits, true and predicted."""
-    given = candidate.probabilities[np.searchsorted(candidate.rows, rows)]
-    given = given if soft else np.arange(given.shape[1]) == given.argmax(axis=1)[:, None]
-    counts = np.zeros((blocks.max() + 1, 3, given.shape[1]))
-    np.add.at(counts[:, 0], (blocks, labels), given[np.arange(len(rows)), labels])
-    np.add.at(counts[:, 1], (blocks, labels), 1)
-    counts[:, 2] = (np.arange(len(counts))[:, None] == blocks) @ given.astype(np.float32)
-    return counts

@@ -12,6 +12,8 @@ from threadpoolctl import threadpool_limits
 from imgcls.errors import describe
 from imgcls.hardware import cores
 from imgcls.study import Estimator
+from imgcls.targets import Targets
+from imgcls.targets.contract import varies
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +23,7 @@ class Matrix:
     rotated: np.ndarray | None
     """The same after PCA, of which every smaller PCA is a slice."""
     labels: np.ndarray
-    classes: int
+    targets: Targets
     folds: np.ndarray
     units: np.ndarray
     learnable: np.ndarray
@@ -67,18 +69,21 @@ class Fit:
 
         held, started = np.isin(matrix.folds, (self.fold, self.second_fold)), time.time()
         kept = matrix.learnable & ~held
-        if started > self.start_by or len(np.unique(matrix.labels[kept])) < 2:
+        if started > self.start_by or not varies(matrix.labels[kept]):
             return Scored(self)
         views = matrix.scaled if matrix.rotated is None or not self.components else matrix.rotated
         views = views[:, :, : self.components]
-        x, y = views[:, kept].reshape(-1, views.shape[2]), np.tile(matrix.labels[kept], len(views))
+        x, y = (
+            views[:, kept].reshape(-1, views.shape[2]),
+            np.concatenate([matrix.labels[kept]] * len(views)),
+        )
         asked = views[0, held]
         if self.estimator.features.backbone and not self.components:
             # Scales that knew the held-out photos would shrink just what is special about them.
             x, asked = map(Projection.fit(x, each_feature=True), (x, asked))
         family, grid = self.estimator.family, self.estimator.grid
         try:
-            found = list(score_grid(family, grid, x, y, asked, matrix.classes, self.seed))
+            found = list(score_grid(family, grid, x, y, asked, matrix.targets, self.seed))
         except Exception as error:
             return Scored(self, error=describe(error))
         return Scored(self, found, time.time() - started)

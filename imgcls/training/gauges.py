@@ -15,6 +15,7 @@ from imgcls.models.architecture import Architecture, Patches
 from imgcls.models.engine import open_engine
 from imgcls.models.transformers import transformer_of
 from imgcls.planning import costs
+from imgcls.targets import Targets
 from imgcls.training.task import Task
 
 PACE_SECONDS = 0.02  # what `time_pace` takes where the planner's fixed costs hold
@@ -67,14 +68,15 @@ def time_running(architecture: Architecture, int8: bool) -> float:
     return seconds / len(pixels) / work_of(architecture)
 
 
-def time_patch_steps(patches: Patches, width: int, classes: int) -> float:
+def time_patch_steps(patches: Patches, width: int, targets: Targets) -> float:
     """For each token."""
     from imgcls.training.patch_fits import BATCH, PatchLearner
 
     keep_freed_memory()
     records = pack(np.random.default_rng(0).random((BATCH, TIMED_PATCHES, width), np.float32))
-    learner = PatchLearner(patches, records, classes, seed=0, threads=1)
-    labels, weights = np.arange(BATCH) % classes, np.ones((BATCH, patches.members), np.float32)
+    learner = PatchLearner(patches, records, targets, seed=0, threads=1)
+    labels = targets.encode(targets.classes[:1] * BATCH)
+    weights = np.ones((BATCH, patches.members, *labels.shape[1:]), np.float32)
     return _quickest(lambda: learner.step(records, labels, weights, 0)) / BATCH / TIMED_PATCHES
 
 
@@ -89,7 +91,8 @@ def time_training(task: Task) -> float:
     device, inputs = _batch(task.network.architecture, setting.batch_size)
     if task.embedding_width:
         inputs, augmentation = torch.randn(setting.batch_size, task.embedding_width), None
-    inputs, labels = inputs.to(device), torch.zeros(len(inputs), dtype=torch.int64, device=device)
+    inputs = inputs.to(device)
+    labels = torch.tensor(task.train_labels[[0] * len(inputs)], device=device)
     learner = Learner(task, replace(setting, optimizer="adam"), Team(device))
     learner.start_epoch()
 

@@ -12,7 +12,6 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
-from imgcls.evaluation.metrics import balanced_weights
 from imgcls.models import precision
 from imgcls.models.network import Head, Net, as_tensors
 from imgcls.models.torch_engine import batch_size_for
@@ -47,7 +46,7 @@ class Learner:
         self.optimiser = make_optimiser(self.module, self.setting, blocks)
         dtype = precision.fast_dtype(device.type)
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
-        weights = balanced_weights(task.train_labels, task.classes)
+        weights = task.targets.balance(task.train_labels)
         weights = weights if self.setting.class_weights else np.ones_like(weights)
         self.class_weights = torch.tensor(weights, dtype=torch.float32, device=device)
         self.norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
@@ -55,11 +54,11 @@ class Learner:
     def _build(self) -> tuple[nn.Module, list[list[nn.Parameter]]]:
         """The module to train, and the blocks of its backbone that train with it."""
         task, setting = self.task, self.setting
-        architecture = task.network.architecture
+        architecture, classes = task.network.architecture, len(task.targets.classes)
         if task.embedding_width:
             shape = (task.embedding_width,)
-            return Head(shape, architecture.layers, task.classes, setting.dropout), []
-        net = Net(architecture, task.classes, setting.dropout)
+            return Head(shape, architecture.layers, classes, setting.dropout), []
+        net = Net(architecture, classes, setting.dropout)
         if not architecture.backbone:
             return net, []
         from imgcls.models.backbones import parameter_blocks, trunk_weights
@@ -88,18 +87,21 @@ class Learner:
             # A plain mean at first: a short trial would otherwise be scored on initial statistics.
             for norm in self.norms:
                 norm.momentum = max(0.1, 1 / self.steps)
-        weights = self.class_weights[labels]
+        targets = self.task.targets
+        weights = targets.weights(self.class_weights, labels)
         # Divided by the global batch's weight, since workers hold uneven shares of it.
         global_weight = self.team.sum(weights.sum())
         logits = self.parallel(inputs)
-        losses = F.cross_entropy(logits, labels, reduction="none")
+        losses = targets.losses(logits, labels)
         loss = (losses * weights).sum() * self.team.size / global_weight
         self.optimiser.zero_grad()
         self.scaler.scale(loss).backward()
         self.scaler.step(self.optimiser)
         self.scaler.update()
-        correct = logits.argmax(dim=1) == labels
-        return torch.stack([losses.detach(), correct, torch.ones_like(weights)]).sum(dim=1)
+        each = losses.detach().reshape(len(labels), -1).mean(dim=1)
+        return torch.stack([each, targets.is_right(logits, labels), torch.ones_like(each)]).sum(
+            dim=1
+        )
 
     @torch.no_grad()
     def validation_logits(
@@ -110,7 +112,7 @@ class Learner:
             for buffer in self.module.buffers():
                 torch.distributed.broadcast(buffer, 0)
         self.module.eval()
-        table = torch.zeros(len(task.val_labels), task.classes + 1, device=device)
+        table = torch.zeros(len(task.val_labels), len(task.targets.classes) + 1, device=device)
         size = (
             1024 if task.embedding_width else batch_size_for(task.network.architecture.size, device)
         )

@@ -14,10 +14,10 @@ import torch
 
 from imgcls import storage
 from imgcls.evaluation.choice import BlindChoice
-from imgcls.evaluation.metrics import rank, scores, softmax
 from imgcls.hardware import release_freed_memory
 from imgcls.models.network import cpu_state
 from imgcls.study import Setting
+from imgcls.targets.metrics import rank
 from imgcls.training.batches import Batches, mix
 from imgcls.training.learner import Learner
 from imgcls.training.optimiser import learning_rate
@@ -28,6 +28,7 @@ from imgcls.trials import Trial, TrialStore
 MIN_SAVE_INTERVAL = 1.0
 SAVE_COST_RATIO = 20  # saving takes at most a twentieth of the time
 CLOCK_INTERVAL = 0.25
+KEPT_SCORES = ("loss", "accuracy", "macro_f1", "mean_average_precision")
 REPORTS = 4  # at fixed shares of the schedule, so that ASHA decides alike on any machine
 
 
@@ -146,9 +147,10 @@ def _record(
     learner: Learner, trial: Trial, epoch: dict[str, float], logits: np.ndarray, unsaved: Unsaved
 ) -> None:
     task = learner.task
-    val = scores(task.val_labels, softmax(logits))
-    trial.history.append(epoch | {f"val_{n}": val[n] for n in ("loss", "accuracy", "macro_f1")})
-    trial.epochs_run, this = epoch["epoch"], BlindChoice.of(task.val_labels, logits, task.val_parts)
+    val = task.targets.scores_of_logits(task.val_labels, logits)
+    trial.history.append(epoch | {f"val_{n}": val[n] for n in KEPT_SCORES if n in val})
+    trial.epochs_run = epoch["epoch"]
+    this = BlindChoice.of(task.targets, task.val_labels, logits, task.val_parts)
     unsaved.choice = BlindChoice.best([unsaved.choice or this, this])
     if trial.role == "final":
         unsaved.weights = cpu_state(learner.module)

@@ -2,21 +2,20 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from imgcls.data.tokens import StoredTokens, unpack
 from imgcls.errors import describe
-from imgcls.evaluation.metrics import balanced_weights
 from imgcls.models import precision
 from imgcls.models.architecture import Patches
 from imgcls.models.network import weights_of
 from imgcls.models.patch_head import PatchHead
 from imgcls.study import Setting
+from imgcls.targets import Targets
 from imgcls.training.fits import Scored
 from imgcls.training.optimiser import learning_rate
 
@@ -35,7 +34,7 @@ class PatchFit:
     patches: Patches
     blocks: int | None
     labels: np.ndarray
-    classes: int
+    targets: Targets
     teaches: np.ndarray
     """Shaped (photos, members): whether that member learns from that photo."""
     steps: int
@@ -59,19 +58,21 @@ class PatchFit:
         return Scored(self, [({}, logits)], time.time() - started, weights=weights_of(head))
 
     def _trained(self, tokens: StoredTokens) -> PatchHead:
-        by_class = (
-            balanced_weights(self.labels[taught], self.classes) for taught in self.teaches.T
-        )
-        weights = (
-            np.sqrt(np.stack(list(by_class), axis=1, dtype=np.float32))[self.labels] * self.teaches
-        )
+        balances = [self.targets.balance(self.labels[taught]) for taught in self.teaches.T]
         first = tokens.chunks()[0]
         (sample,) = tokens.batches(first, [np.array(first[:PHOTOS_FOR_SCALES])])
-        learner = PatchLearner(self.patches, sample, self.classes, self.seed, self.threads)
+        learner = PatchLearner(self.patches, sample, self.targets, self.seed, self.threads)
         for step, (at, records) in zip(range(self.steps), self._shuffled(tokens), strict=False):
             rate = learning_rate(SCHEDULE, step / self.steps, [])
-            learner.step(records, self.labels[at], weights[at], rate)
+            learner.step(records, self.labels[at], self._weights(balances, at), rate)
         return learner.on_raw_tokens()
+
+    def _weights(self, balances: Sequence[np.ndarray], at: np.ndarray) -> np.ndarray:
+        """For each of these photos' losses, in each member."""
+        each = [self.targets.weights(balance, self.labels[at]) for balance in balances]
+        weights = np.sqrt(np.stack(each, axis=1, dtype=np.float32))
+        weights[~self.teaches[at]] = 0
+        return weights
 
     def _shuffled(self, tokens: StoredTokens) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Photos are in the order of their hashes, so a chunk is as good as a random sample."""
@@ -85,15 +86,15 @@ class PatchFit:
 
 class PatchLearner:
     def __init__(
-        self, patches: Patches, sample: np.ndarray, classes: int, seed: int, threads: int
+        self, patches: Patches, sample: np.ndarray, targets: Targets, seed: int, threads: int
     ) -> None:
         """It standardises the tokens by those of `sample`."""
         torch.set_num_threads(threads)
-        self.random = torch.Generator().manual_seed(seed)
+        self.targets, self.random = targets, torch.Generator().manual_seed(seed)
         tokens = _tokens(sample).flatten(0, 1)
         self.mean = tokens.mean(dim=0)
         self.deviation = (tokens - self.mean).square().mean(dim=0).sqrt().clamp_min(1e-4)
-        self.head = PatchHead(patches, len(self.mean), classes, self.random)
+        self.head = PatchHead(patches, len(self.mean), len(targets.classes), self.random)
         self.optimiser = torch.optim.AdamW(
             self.head.parameters(), weight_decay=WEIGHT_DECAY, fused=True
         )
@@ -110,8 +111,7 @@ class PatchLearner:
         with precision.mixed_precision(tokens.device, training=True):
             logits = self.head.of_members(tokens)
         shares = torch.from_numpy(weights / weights.sum(axis=0).clip(1e-6))
-        targets = torch.from_numpy(labels)[:, None].expand(shares.shape)
-        losses = F.cross_entropy(logits.transpose(1, 2), targets, reduction="none")
+        losses = self.targets.losses(logits, torch.from_numpy(labels)[:, None].expand(shares.shape))
         self.optimiser.param_groups[0]["lr"] = rate
         self.optimiser.zero_grad()
         (losses * shares).sum().backward()

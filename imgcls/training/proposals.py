@@ -7,6 +7,7 @@ from typing import Any
 
 from imgcls.planning.costs import another_trial_fits
 from imgcls.study import Range
+from imgcls.targets.metrics import headline
 from imgcls.training.task import Task
 from imgcls.trials import Trial
 
@@ -65,7 +66,7 @@ class Proposals:
 
     def _learn(self, trial: Trial) -> None:
         self.study.enqueue_trial({name: trial.params[name] for name in self.space})
-        self.study.tell(self.study.ask(self.space), trial.val["macro_f1"] if trial.val else 0)
+        self.study.tell(self.study.ask(self.space), headline(trial.val)[1] if trial.val else 0)
 
 
 def _distribution(values: Range | Sequence[Any]) -> Any:

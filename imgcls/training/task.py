@@ -7,13 +7,14 @@ import numpy as np
 
 from imgcls.data.shards import Shard
 from imgcls.study import Network
+from imgcls.targets import Targets
 from imgcls.trials import TrialStore
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
     network: Network
-    classes: int
+    targets: Targets
     train_labels: np.ndarray
     val_labels: np.ndarray
     val_parts: np.ndarray

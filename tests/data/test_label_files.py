@@ -271,21 +271,20 @@ def test_other_tables_leave_class_folders_as_they_are(tmp_path, table):
             "two ways.*l.csv as DATA",
             {"labels": "label"},
         ),
-        (["p{n}.jpg"], ("file,labels", "p{n}.jpg,{label}|{third}"), "several labels", None),
-        (
-            ["p{n}.jpg"],
-            ("file,cat,dog,old", "p{n}.jpg,{cat},{dog},{late:d}"),
-            "several labels",
-            None,
-        ),
+        (["{label}/p{n}.jpg"], ("file,labels", "p{n}.jpg,{label}|{third}"), "two ways", None),
         (["p{n}.jpg"], ("file,label,is_valid", "p{n}.jpg,{label},1"), "true of most rows", None),
         (
             ["p{n}.jpg"],
             ("file,tags", "p{n}.jpg,{label} wet\nq{n}.jpg,{label} wet old"),
-            "several labels",
+            "several labels: pass --multi-label",
             None,
         ),
-        (["p{n}.jpg"], ("file,class", "p{n}.jpg,{label}\np{n}.jpg,old"), "several labels", None),
+        (
+            ["p{n}.jpg"],
+            ("file,class,rater", "p{n}.jpg,{label},A\np{n}.jpg,old,B"),
+            "disagree",
+            None,
+        ),
         (["p{n}.jpg"], ("file,cat,bird", "p{n}.jpg,{cat},0"), "12 rows have no class", None),
         (["p{n}.jpg"], ("file,sex,findings", "p{n}.jpg,{third},text {n}"), "--labels 'sex'", None),
         (["p{n}.jpg"], ("", "p{n}.jpg,{label},{third}"), "may be 2, 3", {"labels": "2"}),
@@ -324,7 +323,7 @@ def test_a_row_may_label_a_whole_folder(tmp_path):
 
 
 def test_file_names_are_not_labels_beside_annotations(tmp_path):
-    build(tmp_path, ["images/{label}_{n}.jpg"], {"labels/{label}_{n}.txt": ("", "0 .5 .5 .1 .1")})
+    build(tmp_path, ["images/{label}_{n}.jpg"], {"labels/{label}_{n}.xml": ("", "<annotation/>")})
     with pytest.raises(ImgclsError, match="annotation file.*--labels names"):
         read_manifest(tmp_path)
 

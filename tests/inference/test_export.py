@@ -13,10 +13,10 @@ from helpers import (
     saved_model,
     untrained_model,
 )
+from scipy.special import softmax
 
 import imgcls
 from imgcls import ImgclsError
-from imgcls.evaluation.metrics import softmax
 from imgcls.inference import export
 from imgcls.inference.classifier import Classifier
 from imgcls.models import precision
@@ -64,7 +64,7 @@ def test_an_ensemble_is_one_file_too(tmp_path):
         card, first.weights | {PARTNER + name: array for name, array in second.weights.items()}
     )
     pixels, _ = learnable_pixels(card.architecture, 3)
-    expected = softmax(first.outputs(pixels).logits + second.outputs(pixels).logits)
+    expected = softmax(first.outputs(pixels).logits + second.outputs(pixels).logits, axis=1)
     export.export_onnx(both, f"{tmp_path}/m.onnx")
     found, maps = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"pixels": pixels})
     np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from imgcls import ImgclsError
-from imgcls.data.background import background_class
 from imgcls.inference.classifier import Classifier
 from imgcls.inference.tiles import Canvas, tile_starts
 from imgcls.models.engine import PARTNER
 from imgcls.models.model import Model
 from imgcls.models.saving import save_model
+from imgcls.targets import targets_for
 
 
 def wall(size, *lines):
@@ -54,7 +54,8 @@ def test_second_looks_go_to_the_seams_in_doubt():
     ],
 )
 def test_background_class(classes, expected):
-    assert (background_class(classes), background_class(classes, classes[0])) == (expected, 0)
+    background = targets_for(classes).background
+    assert (background(None), background(classes[0])) == (expected, 0)
 
 
 @pytest.mark.parametrize("strongest", [6, None])

@@ -11,7 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx.numpy_helper import to_array
 
-from imgcls.evaluation.metrics import margins
 from imgcls.models import int8
 from imgcls.models.architecture import Architecture, Backbone, Patches, dense
 from imgcls.models.backbones import create_backbone
@@ -133,8 +132,8 @@ def test_close_calls_get_the_answer_of_fp32(monkeypatch):
     monkeypatch.setattr(int8, "int8_pays", lambda: True)
     pixels, model = learnable_pixels(TINY, 20)[0], untrained_model(TINY, close_call=0)
     exact, rounded = model.outputs(pixels, exact=True).logits, model.outputs(pixels).logits
-    model.card = replace(model.card, close_call=float(np.median(margins(rounded))))
-    is_close = (margins(rounded) < model.card.close_call)[:, None]
+    model.card = replace(model.card, close_call=float(np.median(model.margins(rounded))))
+    is_close = (model.margins(rounded) < model.card.close_call)[:, None]
     assert (exact != rounded).all() and 0 < is_close.sum() < 20
     assert (model.outputs(pixels).logits == np.where(is_close, exact, rounded)).all()
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from helpers import CPU, learnable_pixels, make_task, setting, untrained_model
+from helpers import CPU, learnable_pixels, make_task, numbered, setting, untrained_model
 
 import imgcls
 from imgcls.data.cache import write_cached
@@ -71,7 +71,9 @@ def test_estimator_fits_saves_and_reloads(family, classes, components, tmp_path)
     model = replace(untrained_model(PIXELS, "abc"[:classes]), weights=weights_of(Net(PIXELS, 0)))
     x, val_x = model.outputs(pixels)[0], model.outputs(val)[0]
     projection = Projection.fit(x, each_feature=False).with_pca(x).sliced(components)
-    grid = score_grid(family, GRIDS[family], projection(x), y, projection(val_x), classes, 0)
+    grid = score_grid(
+        family, GRIDS[family], projection(x), y, projection(val_x), numbered(classes), 0
+    )
     for params, shared_fit in grid:
         model.estimator = fit_estimator(family, params, projection, x, y, classes, 0)
         np.testing.assert_allclose(model.estimator.logits(val_x), shared_fit, atol=1e-3)
@@ -86,7 +88,9 @@ def test_shared_kernels_match_scikit_learn(kernel):
 
     x = np.random.default_rng(0).normal(0, 0.3, (80, 10)).astype(np.float32)
     y = (x[:, 0] + x[:, 1] ** 2 > 0.1).astype(int)
-    ((_, logits),) = score_grid("svm", {"kernel": [kernel], "C": [1]}, x[:60], y[:60], x[60:], 2, 0)
+    ((_, logits),) = score_grid(
+        "svm", {"kernel": [kernel], "C": [1]}, x[:60], y[:60], x[60:], numbered(2), 0
+    )
     expected = SVC(kernel=kernel, gamma=1, class_weight="balanced").fit(x[:60], y[:60])
     np.testing.assert_allclose(2 * logits[:, 1], expected.decision_function(x[60:]), atol=5e-3)
 

@@ -16,8 +16,6 @@ from imgcls.candidates.checks import Frozen
 from imgcls.data.audit import Photo
 from imgcls.data.split import Shares
 from imgcls.data.splitting import make_split
-from imgcls.evaluation.intervals import scores_with_intervals
-from imgcls.evaluation.metrics import softmax
 from imgcls.evaluation.nested import nested_scores
 from imgcls.inference.evaluate import evaluate
 from imgcls.models.estimators import Projection, fit_linear
@@ -129,7 +127,7 @@ def frozen_on(estimator, x, labels, units, seed):
 def test_nested_cross_validation_is_scikit_learns():
     x, labels, units = grouped_points(np.random.default_rng(0), 60, (0.5, 0.3, 0.2), 1)
     split, frozen = frozen_on(KNN, x, labels, units, 0)
-    logits, rows, _ = frozen.nested(split, 0).predictions().values()
+    logits, _, rows, _ = frozen.nested(split, 0).predictions().values()
     folds, expected = split.even_folds(rows, 5), np.zeros(len(x), int)
     for fold in range(5):
         train = folds != fold
@@ -154,9 +152,10 @@ def test_the_headlines_interval_covers_the_saved_models_score_on_new_groups(grou
         x, labels, units = grouped_points(random, groups, shares, 0.9)
         split, frozen = frozen_on(replace(LINEAR, grid={"C": (10,)}), x, labels, units, seed)
         train, test = split.rows("train", "val"), split.rows("test")
-        head = fit_linear([10], frozen.projection, x[train], labels[train], len(shares))
+        head = fit_linear([10], frozen.projection, x[train], labels[train], split.targets)
         weight, bias = head.values()
-        found = scores_with_intervals(labels[test], softmax(x[test] @ weight.T + bias), units[test])
+        given = split.targets.probabilities(x[test] @ weight.T + bias)
+        found = split.targets.scores_with_intervals(labels[test], given, units[test])
         if split.has_thin_test:
             found = nested_scores({"linear": frozen.nested(split, seed).predictions()}, split)
         low, high = found["macro_f1_interval"]

@@ -8,7 +8,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from helpers import in_process, make_folders, read_csv, save, texture
+from helpers import in_process, make_folders, numbered, read_csv, save, texture
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -56,7 +56,7 @@ def stored(folder, values):
 
 def fit_on(values, labels, teaches, strongest=2):
     patches = Patches(members=teaches.shape[1], width=8, strongest=strongest, background=0)
-    fields = {"blocks": None, "classes": 2, "steps": 150, "seed": 0, "threads": 1}
+    fields = {"blocks": None, "targets": numbered(2), "steps": 150, "seed": 0, "threads": 1}
     return PatchFit(patches=patches, labels=labels, teaches=teaches, **fields).run(values)
 
 

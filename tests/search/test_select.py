@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import numbered
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
@@ -10,7 +11,6 @@ from imgcls.data.audit import Photo
 from imgcls.data.split import Split
 from imgcls.data.tones import Tones
 from imgcls.evaluation.choice import BlindChoice, parts_of
-from imgcls.evaluation.metrics import softmax
 from imgcls.search.select import HeldOut, gap, ranking
 
 
@@ -20,9 +20,7 @@ def make(count=1500, classes=2, own_val=False):
         Photo(f"{n}", f"{n % classes}", "", "", 1, 1, "val" if n < 300 else "train")
         for n in range(count)
     ]
-    return Split(
-        photos, [*map(str, range(classes))], np.arange(count) // 10, [], [], Tones(), own_val
-    )
+    return Split(photos, numbered(classes), np.arange(count) // 10, [], [], Tones(), own_val)
 
 
 def logits_of(split, rows, skill, seed):
@@ -35,7 +33,8 @@ def logits_of(split, rows, skill, seed):
 
 def held(split, name, skill, seed, folded=True, speed=10):
     rows = split.rows("train", "val") if folded else split.rows("val")
-    return HeldOut(name, rows, softmax(logits_of(split, rows, skill, seed)), folded, speed)
+    given = split.targets.probabilities(logits_of(split, rows, skill, seed))
+    return HeldOut(name, split.targets, rows, given, folded, speed)
 
 
 @given(st.integers(2, 6), st.integers(0, 99))
@@ -79,7 +78,9 @@ def test_more_tries_earn_no_credit():
     for _ in range(40):
         tries = random.normal(size=(30, 120, 2))
         naive.append((tries.argmax(2) == labels).mean(1).max())
-        choice = BlindChoice.best(BlindChoice.of(labels, logits, parts) for logits in tries)
+        choice = BlindChoice.best(
+            BlindChoice.of(numbered(2), labels, logits, parts) for logits in tries
+        )
         blind.append((BlindChoice.from_bytes(choice.to_bytes()).logits.argmax(1) == labels).mean())
     assert np.mean(naive) > 0.58 and np.mean(blind) == pytest.approx(0.5, abs=0.02)
 
@@ -87,7 +88,10 @@ def test_more_tries_earn_no_credit():
 def test_a_better_try_is_still_found():
     split = make(300)
     tries = [logits_of(split, split.rows("val"), skill, 0) for skill in (0.5, 3, 1)]
-    choices = (BlindChoice.of(split.labels, logits, parts_of(split.units)) for logits in tries)
+    choices = (
+        BlindChoice.of(split.targets, split.labels, logits, parts_of(split.units))
+        for logits in tries
+    )
     assert np.array_equal(BlindChoice.best(choices).logits, tries[1])
 
 

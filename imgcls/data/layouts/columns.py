@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from imgcls.data.entries import SPLITS, label_key
-from imgcls.data.layouts.sheets import SEVERAL, Sheet
+from imgcls.data.layouts.sheets import Sheet
 from imgcls.data.layouts.words import UNLABELLED, snake, split_hint, split_named
 from imgcls.data.names import MIN_GROUPS
 from imgcls.errors import ImgclsError
+from imgcls.targets.several import SEVERAL
 
 PATHS = (
     *("path", "filepath", "file_path", "image_path", "filename", "file", "image", "file_name"),
@@ -19,7 +20,7 @@ IDS = re.compile(r"((image|img|photo|file)_?)?(id|name|code)|id_code|(image_)?ur
 LABELS = ("label", "class", "labels")
 LIKELY_LABELS = re.compile(
     r"(label|class|category)_?(name|id)?|classes|choice|target|diagnosis|dx|breed|species|tags?"
-    r"|ground_truth|defect(_type)?|.*_labels?"
+    r"|ground_truth|defect(_type|s)?|.*_labels?"
 )
 SPLIT_FLAG = re.compile(r"is_?(val|valid|validation|test|train|training)(_.*)?")
 # Photos of one of these must never be parted, most inclusive first.
@@ -42,6 +43,10 @@ class Column:
     sources: tuple[int, ...]
     values: list[str]
     is_guess: bool = False
+    are_sets: bool = False
+    """Each value is any number of labels, joined by `|`."""
+    unknown: frozenset[int] = frozenset()
+    """Among sets, the rows whose blank is a gap and not a photo that shows nothing."""
 
 
 def is_heading(cell: str) -> bool:

@@ -1,32 +1,30 @@
 """One label file, as entries."""
 
+import contextlib
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from imgcls import storage
-from imgcls.data.entries import RUN_MARKER, Entry, Skipped, label_key
+from imgcls.data.entries import RUN_MARKER, Asked, Entry, Skipped, label_key
 from imgcls.data.layouts import columns
 from imgcls.data.layouts.labels import (
     MOST_WITH_SEVERAL,
     UnclearLabelsError,
     find_labels,
     one_column_each,
-    several_labels,
 )
 from imgcls.data.layouts.locate import Locator, resolve
-from imgcls.data.layouts.sheets import SEVERAL, Sheet, read_sheet
+from imgcls.data.layouts.sheets import NotAboutPhotosError, Sheet, read_sheet
 from imgcls.data.layouts.words import snake
 from imgcls.errors import ImgclsError
+from imgcls.targets.several import SEVERAL, as_label, names_in
 from imgcls.terminal import some
 
 SWALLOWED_ROW = re.compile(r"\n.*[,;\t|]")
-
-
-class NotAboutPhotosError(ImgclsError):
-    pass
+LABELLER = re.compile("(annotator|label+er|rater|reviewer|worker|inspector)(_id|_name)?")
 
 
 @dataclass(frozen=True)
@@ -38,17 +36,27 @@ class LabelFile:
     found: set[str]
     """The listed photos that exist."""
     description: str
-    unused: list[str]
-    has_labels: bool
-    is_guess: bool
+    unused: list[str] = field(default_factory=list)
+    has_labels: bool = True
+    is_guess: bool = False
     """No name says that its label column is one."""
-    doubt: str | None
+    doubt: str | None = None
     """Why it has no labels, if it has columns that could be."""
-    is_predictions: bool
+    is_predictions: bool = False
+    has_sets: bool = False
+    is_detection: bool = False
+
+    @property
+    def multi_label(self) -> bool:
+        """A detection set with one class in every photo is a plain one."""
+        is_plain = self.is_detection and all(len(names_in(e.label)) == 1 for e in self.entries)
+        return self.has_labels and (self.has_sets or self.is_detection) and not is_plain
 
     @property
     def classes(self) -> set[str]:
-        return {label_key(label) for label in {entry.label for entry in self.entries}}
+        labels = {entry.label for entry in self.entries}
+        names = (n for label in labels for n in names_in(label)) if self.multi_label else labels
+        return set(map(label_key, names))
 
     def without_labels(self) -> "LabelFile":
         entries = [replace(entry, label="") for entry in self.entries]
@@ -57,9 +65,9 @@ class LabelFile:
 
 
 def read_label_file(
-    location: str, locator: Locator, chosen: str | None, in_folders: Mapping[str, str]
+    location: str, locator: Locator, asked: Asked, in_folders: Mapping[str, str]
 ) -> LabelFile:
-    """`chosen` is the label column that the user named; `in_folders`, what the folders say."""
+    """`in_folders` is what the folders say of each photo."""
     is_ours = location.endswith("/split.csv") and storage.is_file(
         f"{storage.parent(location)}/{RUN_MARKER}"
     )
@@ -69,14 +77,16 @@ def read_label_file(
     ]
     named = [number for number, row in enumerate(sheet.rows) if row[path]]
     sheet, located = sheet.only(named), [located[number] for number in named]
-    labels, doubt = None if chosen else one_column_each(sheet, path), None
+    is_open = not (asked.labels or asked.multi_label)
+    labels, doubt = one_column_each(sheet, path) if is_open else None, None
     split = columns.find_split(sheet, [path, *(labels.sources if labels else ())])
     taken = [path, *(split.sources if split else ())]
-    if is_ours:
-        labels = columns.Column((1,), sheet.column(1))
+    if is_ours or sheet.is_detection:
+        are_sets = sheet.is_detection or _ran_with_several(location)
+        labels = columns.Column((1,), sheet.column(1), are_sets=are_sets)
     try:
         labels = labels or find_labels(
-            sheet, taken, chosen, [in_folders.get(p or "") for p in located]
+            sheet, taken, asked, [in_folders.get(p or "") for p in located]
         )
     except UnclearLabelsError as error:
         doubt = str(error)
@@ -92,15 +102,18 @@ def read_label_file(
             )
         photo = located[row] or resolve(cells[path], storage.parent(location))
         label = labels.values[row]
-        if labels.sources and not label_key(label):
+        is_gap = row in labels.unknown or sheet.lines[row] in sheet.unreviewed
+        if labels.sources and (is_gap if labels.are_sets else not label_key(label)):
             skipped.append(Skipped(photo, "no label"))
-        elif len(labels.sources) > 1 and SEVERAL in label:
-            skipped.append(Skipped(photo, "several labels"))
+        elif len(labels.sources) > 1 and SEVERAL in label and not labels.are_sets:
+            skipped.append(Skipped(photo, "several labels, which need --multi-label"))
         else:
             given = (column.values[row] or None if column else None for column in (split, group))
             entries[Entry(photo, label, *given)] = None
-    if not labels.is_guess or not in_folders:
-        _check_one_label_each(location, entries)
+    if labels.are_sets:
+        entries = _one_entry_each(entries, skipped)
+    elif (not labels.is_guess or not in_folders) and _repeats_photos(sheet, entries):
+        return read_label_file(location, locator, replace(asked, multi_label=True), in_folders)
     found = set(filter(None, located))
     roles = {"labels": labels, "splits": split, "groups": group}
     told = [
@@ -109,6 +122,7 @@ def read_label_file(
         for role, column in roles.items()
         if column and column.sources
     ]
+    told = ["the classes of its COCO annotations"] if sheet.is_detection else told
     return LabelFile(
         location,
         list(entries),
@@ -120,18 +134,44 @@ def read_label_file(
         labels.is_guess,
         doubt,
         sheet.header[0] == "path" and any(name.startswith("p_") for name in sheet.header),
+        labels.are_sets,
+        sheet.is_detection,
     )
 
 
-def _check_one_label_each(location: str, entries: Iterable[Entry]) -> None:
+def _ran_with_several(split: str) -> bool:
+    with contextlib.suppress(ValueError, KeyError, TypeError):  # format 1 did not say
+        return storage.read_json(f"{storage.parent(split)}/{RUN_MARKER}")["audit"]["multi_label"]
+    return False
+
+
+def _one_entry_each(rows: Iterable[Entry], skipped: list[Skipped]) -> dict[Entry, None]:
+    """A photo's rows add up. A split that is blank throughout has not been labelled."""
+    names = defaultdict[Entry, list[str]](list)
+    for row in rows:
+        names[replace(row, label="")] += names_in(row.label)
+    labelled = {entry.split for entry, found in names.items() if found}
+    skipped += [Skipped(entry.path, "no label") for entry in names if entry.split not in labelled]
+    entries = (replace(entry, label=as_label(found)) for entry, found in names.items())
+    return dict.fromkeys(entry for entry in entries if entry.split in labelled)
+
+
+def _repeats_photos(sheet: Sheet, entries: Iterable[Entry]) -> bool:
     """A few photos with two labels are mistakes, which the audit names. Many are meant."""
     labels = defaultdict(set)
     for entry in entries:
         labels[entry.path].add(entry.label)
     several = [path for path, found in labels.items() if len(found) > 1]
-    if len(several) > max(2, MOST_WITH_SEVERAL * len(labels)):
-        remedy = f"So it does for {len(several):,} photos, such as {storage.basename(several[0])}."
-        raise several_labels(location, sorted(labels[several[0]]), remedy)
+    if len(several) <= max(2, MOST_WITH_SEVERAL * len(labels)):
+        return False
+    has_people = any(LABELLER.fullmatch(snake(name)) for name in sheet.header)
+    if has_people or len(set(sheet.lines)) < len(sheet.lines):
+        raise ImgclsError(
+            f"{sheet.location} gives {len(several):,} photos several labels, such as "
+            f"{storage.basename(several[0])}. If they all apply, pass --multi-label; if people "
+            "disagree, keep one for each photo."
+        )
+    return True
 
 
 def _with_a_row_for_each_photo(sheet: Sheet, locator: Locator) -> Sheet | None:

@@ -2,12 +2,13 @@
 
 import ast
 import contextlib
+import functools
 import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from imgcls.data.entries import composed, label_key
+from imgcls.data.entries import Asked, composed, label_key
 from imgcls.data.layouts.columns import (
     GROUP_OR_CLASS,
     LABELS,
@@ -19,9 +20,11 @@ from imgcls.data.layouts.columns import (
     is_binary,
     is_yes,
 )
-from imgcls.data.layouts.sheets import SEVERAL, Sheet, as_cell
+from imgcls.data.layouts.label_sets import evident_separator, joined_by, meant_separator, split_up
+from imgcls.data.layouts.sheets import Sheet, as_cell, class_name
 from imgcls.data.layouts.words import UNLABELLED, snake, split_named
 from imgcls.errors import ImgclsError
+from imgcls.targets.several import SEVERAL, as_label
 from imgcls.terminal import some
 
 NEVER_LABELS = re.compile(
@@ -32,6 +35,7 @@ NEVER_LABELS = re.compile(
 )
 ABOUT_A_PERSON = re.compile("(patient_)?(sex|gender|age)(_.*)?")
 MISSING = re.compile(r"(?i)nan?|n/a|null|none|-?inf|#.+")  # among numbers; among words, classes
+NO_LABEL = re.compile(r"(?i)nan?|n/a|null|none|-")  # where a photo can have several
 ERROR_CELL = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 MOST_WITH_SEVERAL, MOST_WITH_NONE = 0.05, 0.2
 BOX_NUMBERS = 4
@@ -61,15 +65,16 @@ def one_column_each(sheet: Sheet, path: int) -> Column | None:
 
 
 def find_labels(
-    sheet: Sheet, taken: Sequence[int], chosen: str | None, expected: Sequence[str | None]
+    sheet: Sheet, taken: Sequence[int], asked: Asked, expected: Sequence[str | None]
 ) -> Column | None:
     """`taken` starts with the path's column. `expected` is what the folders say of each row."""
     names = list(map(snake, sheet.header))
-    if chosen:
-        matches = [i for i, name in enumerate(names) if name == snake(chosen)]
-        return _labels(sheet, matches[0], as_given=True) if matches else None
+    labels_in = functools.partial(_labels, sheet, taken[0], asked)
+    if asked.labels:
+        matches = [i for i, name in enumerate(names) if name == snake(asked.labels)]
+        return labels_in(matches[0]) if matches else None
     if usual := [names.index(name) for name in LABELS if name in names]:
-        return _labels(sheet, usual[0])
+        return labels_in(usual[0])
     groups = [
         i for i, _ in group_candidates(sheet) if any(expected) or names[i] not in GROUP_OR_CLASS
     ]
@@ -82,13 +87,14 @@ def find_labels(
     ]
     for index in (*likely, *possible):
         if any(expected) and correspond(expected, sheet.column(index)):
-            return _labels(sheet, index)
+            return labels_in(index)
     numbers = [index for index in free if all(map(NUMBER.fullmatch, sheet.column(index)))]
     if not sheet.has_header and len(numbers) >= BOX_NUMBERS:
         possible = [index for index in possible if index not in numbers]
     flags = _flags(sheet, taken)
-    if len(flags) > 1 and set(free) == set(flags) and "target" not in names:
-        raise _not_one_each(sheet, flags)
+    rivals = {*likely, *(() if asked.multi_label and len(flags) > 1 else possible)} - set(flags)
+    if len(flags) + asked.multi_label > 1 and not rivals and "target" not in names:
+        return _flagged(sheet, flags, asked)
     choices = likely or [i for i in possible if not ABOUT_A_PERSON.fullmatch(names[i])] or possible
     if not choices:
         return None
@@ -96,10 +102,12 @@ def find_labels(
     first, *others = sorted(choices, key=lambda i: all(map(str.isdigit, sheet.column(i))))
     are_alike = all(correspond(sheet.column(first), sheet.column(other)) for other in others)
     if are_alike and not ABOUT_A_PERSON.fullmatch(names[first]):
-        return _labels(sheet, first, is_guess=not likely)
+        return labels_in(first, is_guess=not likely)
     raise (ImgclsError if likely else UnclearLabelsError)(
         f"{sheet.location}: the label column may be {some(sheet.header[i] for i in choices)}. "
         f"Choose one, as in --labels {sheet.header[first]!r}."
+        + " If each 0/1 column is a label, pass --multi-label."
+        * (len(flags) > 1)
     )
 
 
@@ -107,13 +115,6 @@ def correspond(first: Sequence[str | None], second: Sequence[str | None]) -> boo
     """Whether two labellings are the same but for the classes' names."""
     pairs = {(a, label_key(b)) for a, b in zip(first, second, strict=True) if a and b}
     return len({a for a, _ in pairs}) == len(pairs) == len({b for _, b in pairs})
-
-
-def several_labels(where: str, labels: Sequence[str], remedy: str = "") -> ImgclsError:
-    return ImgclsError(
-        f"{where} gives one photo several labels ({some(labels, 4)}), and imgcls learns one for "
-        f"each. {remedy}".strip()
-    )
 
 
 def _flags(sheet: Sheet, taken: Sequence[int]) -> list[int]:
@@ -125,16 +126,17 @@ def _flags(sheet: Sheet, taken: Sequence[int]) -> list[int]:
     ]
 
 
-def _not_one_each(sheet: Sheet, flags: Sequence[int]) -> ImgclsError:
+def _flagged(sheet: Sheet, flags: Sequence[int], asked: Asked) -> Column:
     marked = [[sheet.header[i] for i in flags if is_yes(row[i])] for row in sheet.rows]
-    remedy = f"To learn one of the columns, pass for example --labels {sheet.header[flags[0]]!r}."
-    row = max(range(len(marked)), key=lambda row: len(marked[row]))
-    if len(marked[row]) > 1:
-        return UnclearLabelsError(str(several_labels(sheet.where(row), marked[row], remedy)))
-    return UnclearLabelsError(
-        f"{sheet.location}: {marked.count([]):,} rows have no class marked. If they are a class, "
-        f"give them a column; if they are unlabelled, remove them. {remedy}"
-    )
+    if not asked.multi_label and max(map(len, marked)) < 2:
+        raise UnclearLabelsError(
+            f"{sheet.location}: {marked.count([]):,} rows have no class marked. If they show none, "
+            "pass --multi-label; if they are unlabelled, remove them. To learn one of the columns, "
+            f"pass for example --labels {sheet.header[flags[0]]!r}."
+        )
+    unknown = (n for n, names in enumerate(marked) if UNLABELLED in map(split_named, names))
+    labels = [as_label(map(class_name, names)) for names in marked]
+    return Column(tuple(flags), labels, True, True, frozenset(unknown))
 
 
 def _could_be_classes(cells: Sequence[str]) -> bool:
@@ -145,19 +147,40 @@ def _could_be_classes(cells: Sequence[str]) -> bool:
     )
 
 
-def _labels(sheet: Sheet, index: int, as_given: bool = False, is_guess: bool = False) -> Column:
-    cells, heading = sheet.column(index), sheet.header[index]
+def _labels(sheet: Sheet, path: int, asked: Asked, index: int, is_guess: bool = False) -> Column:
+    cells, heading, as_given = sheet.column(index), sheet.header[index], bool(asked.labels)
     label_of = _one_spelling_each(Counter(cells), as_given)
-    if not as_given and any(label.startswith("{") for label in label_of.values()):
+    labels, values = set(label_of.values()), [label_of[cell] for cell in cells]
+    if not as_given and any(label.startswith("{") for label in labels):
         raise ImgclsError(
-            f"{sheet.location}: {heading} holds boxes or outlines, which are not read."
+            f"{sheet.location}: {heading} holds boxes or outlines: export them as COCO or YOLO."
         )
-    if not as_given and (found := _joined_labels(set(label_of.values()), snake(heading))):
-        row = next(row for row, cell in enumerate(cells) if label_of[cell] == found[0])
-        remedy = f"To take each combination for a class, pass --labels {heading!r}."
-        error = several_labels(sheet.where(row), found[1], remedy)
-        raise UnclearLabelsError(str(error)) if is_guess else error
-    return Column((index,), [label_of[cell] for cell in cells], is_guess)
+    if asked.multi_label or (not as_given and evident_separator(labels)):
+        has_repeats = len(set(zip(sheet.column(path), values, strict=True))) > len(
+            set(sheet.column(path))
+        )
+        separator = meant_separator(labels, asked.known, has_repeats)
+        unknown = frozenset(n for n, cell in enumerate(cells) if ERROR_CELL.fullmatch(cell))
+        return Column((index,), label_sets(values, separator, asked), is_guess, True, unknown)
+    is_list = not as_given and snake(heading).endswith(("labels", "tags"))
+    if is_list and (label := joined_by(" ", labels, loosely=snake(heading) == "tags")):
+        raise (UnclearLabelsError if is_guess else ImgclsError)(
+            f"{sheet.where(values.index(label))}: {label!r} may be several labels: pass "
+            f"--multi-label. Or it may be one class: pass --labels {heading!r}."
+        )
+    return Column((index,), values, is_guess)
+
+
+def label_sets(values: Sequence[str], separator: str, asked: Asked) -> list[str]:
+    lists = split_up(set(values), separator, asked.known)
+    uses = Counter(name for value in values for name in lists[value])
+    spelling = _one_spelling_each(uses, bool(asked.labels))
+    labels = {
+        value: as_label(filter(None, (spelling[name] for name in names)))
+        for value, names in lists.items()
+        if value in asked.known or not NO_LABEL.fullmatch(value)
+    }
+    return [labels.get(value, "") for value in values]
 
 
 def _one_spelling_each(cells: Counter[str], as_given: bool) -> dict[str, str]:
@@ -181,30 +204,10 @@ def _one_spelling_each(cells: Counter[str], as_given: bool) -> dict[str, str]:
 
 
 def _unpacked(cell: str) -> str:
-    """`["cat"]` and Label Studio's `{"choices": ["cat"]}`."""
+    """`["cat"]`, NumPy's `['cat' 'dog']` and Label Studio's `{"choices": ["cat"]}`."""
+    if re.fullmatch(r"\[\s*(('[^']*'|\d+)\s+)+('[^']*'|\d+)\]", cell):
+        return SEVERAL.join(item.strip("'") for item in re.findall(r"'[^']*'|\d+", cell))
     if cell.startswith(("[", '{"choices"')) and len(cell) < 1000:
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return as_cell(ast.literal_eval(cell))
     return cell
-
-
-def _joined_labels(labels: set[str], heading: str) -> tuple[str, list[str]] | None:
-    """A label that is several others joined, and those. `no defect` and `tench, Tinca` are not."""
-    are_numbers = all(label.replace(" ", "").isdigit() for label in labels if label)
-    for separator in (
-        SEVERAL,
-        ";",
-        ",",
-        *" " * (heading.endswith(("labels", "tags")) or are_numbers),
-    ):
-        parts = {label: [p.strip() for p in label.split(separator)] for label in sorted(labels)}
-        uses = Counter(part for found in parts.values() for part in set(found))
-        sets = {frozenset(found) for found in parts.values()}
-        for label, found in parts.items():
-            reused = [uses[part] > 1 for part in found]
-            extends = any({part} in sets or frozenset(found) - {part} in sets for part in found)
-            extends |= heading == "tags"
-            is_plain = separator == SEVERAL or are_numbers
-            if len(found) > 1 and (any(reused) if is_plain else all(reused) and extends):
-                return label, found
-    return None

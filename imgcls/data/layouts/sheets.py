@@ -11,14 +11,19 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from imgcls import storage
+from imgcls.data.entries import composed
 from imgcls.data.formats import is_named_like_an_image
 from imgcls.errors import ImgclsError
 from imgcls.tables import from_text
+from imgcls.targets.several import SEVERAL, as_label
 
 EXTENSIONS = (".csv", ".tsv", ".txt", ".json", ".jsonl")
 NOT_A_RECORD = re.compile(r"(?i)(grand |sub)?totals?:?|```.*")
 OPENING_ROWS = 40
-SEVERAL = "|"  # between the labels of one photo
+
+
+class NotAboutPhotosError(ImgclsError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,10 @@ class Sheet:
     """Each as long as the header."""
     lines: list[int]
     has_header: bool = True
+    is_detection: bool = False
+    """Its columns are the path and the classes that have a box."""
+    unreviewed: frozenset[int] = frozenset()
+    """The lines of photos that no one has annotated yet."""
 
     def column(self, index: int) -> list[str]:
         return [row[index] for row in self.rows]
@@ -46,12 +55,21 @@ class Sheet:
         return Sheet(self.location, names, [self.header, *self.rows], [1, *self.lines], False)
 
 
-def read_sheet(location: str, is_heading: Callable[[str], bool], exact: bool = False) -> Sheet:
-    """`is_heading` knows the usual column names. `exact` keeps the spaces around cells."""
+def read_text(location: str) -> str:
     try:
-        text = storage.read_bytes(location).decode("utf-8-sig")
+        return storage.read_bytes(location).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ImgclsError(f'{location} is not UTF-8 text: save it as "CSV UTF-8".') from None
+
+
+def class_name(given: str) -> str:
+    """For one that may be among several, which `|` joins."""
+    return composed(given).strip().replace(SEVERAL, "/")
+
+
+def read_sheet(location: str, is_heading: Callable[[str], bool], exact: bool = False) -> Sheet:
+    """`is_heading` knows the usual column names. `exact` keeps the spaces around cells."""
+    text = read_text(location)
     if location.lower().endswith((".json", ".jsonl")):
         return _from_json(location, text)
     delimiter, start = _find_header(text, is_heading)
@@ -131,7 +149,7 @@ def _from_json(location: str, text: str) -> Sheet:
         else:
             items = json.loads(text)
         if isinstance(items, dict) and {"images", "annotations"} <= items.keys():
-            raise ImgclsError(f"{location} holds boxes or outlines (COCO), which are not read.")
+            return _from_coco(location, items)
         if isinstance(items, dict):  # each photo's name, with its label or its fields
             items = [
                 {"path": name} | (value if isinstance(value, dict) else {"label": value})
@@ -144,16 +162,42 @@ def _from_json(location: str, text: str) -> Sheet:
         raise ImgclsError(f"{location} is not a list with one record for each photo.") from None
     header = list(dict.fromkeys(name for _, record in records for name in record))
     rows = [[as_cell(record.get(name)) for name in header] for _, record in records]
-    return Sheet(location, header, rows, [number for number, _ in records])
+    unreviewed = frozenset(
+        n for n, item in enumerate(items, 1) if _is_task(item) and not _kept(item)
+    )
+    return Sheet(location, header, rows, [n for n, _ in records], unreviewed=unreviewed)
+
+
+def _from_coco(location: str, coco: dict[str, Any]) -> Sheet:
+    try:
+        names = {str(one["id"]): class_name(str(one["name"])) for one in coco["categories"]}
+        shown: dict[str, list[str]] = {str(image["id"]): [] for image in coco["images"]}
+        for annotation in coco["annotations"]:
+            for part in annotation.get("segments_info", [annotation]):
+                shown[str(annotation["image_id"])].append(names[str(part["category_id"])])
+        rows = [[str(one["file_name"]), as_label(shown[str(one["id"])])] for one in coco["images"]]
+    except (TypeError, AttributeError, KeyError) as error:
+        kind = ImgclsError if "categories" in coco else NotAboutPhotosError  # captions have none
+        raise kind(f"{location} is not a whole COCO file: it lacks {error}.") from None
+    return Sheet(
+        location, ["path", "labels"], rows, list(range(1, len(rows) + 1)), is_detection=True
+    )
+
+
+def _is_task(item: dict[str, Any]) -> bool:
+    return isinstance(item.get("data"), dict)
+
+
+def _kept(task: dict[str, Any]) -> list[dict[str, Any]]:
+    return [one for one in task.get("annotations") or () if not one.get("was_cancelled")]
 
 
 def _records(item: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """A Label Studio task gives one for each annotation."""
-    if not isinstance(item.get("data"), dict):
+    if not _is_task(item):
         yield item
         return
-    kept = [a for a in item.get("annotations") or () if not a.get("was_cancelled")]
-    for annotation in kept or [{"result": []}]:
+    for annotation in _kept(item) or [{"result": []}]:
         choices = {
             result.get("from_name", "choice"): result["value"]
             for result in annotation["result"]

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from imgcls import storage
-from imgcls.data.entries import SPLITS, Entry, label_key
+from imgcls.data.entries import SPLITS, Asked, Entry, label_key
 from imgcls.data.layouts import sheets
 from imgcls.data.layouts.folders import FOLDERS, FolderReading, two_readings
-from imgcls.data.layouts.label_files import LabelFile, NotAboutPhotosError, read_label_file
+from imgcls.data.layouts.label_files import LabelFile, read_label_file
 from imgcls.data.layouts.labels import correspond
 from imgcls.data.layouts.listing import Listing, stem_of
 from imgcls.data.layouts.locate import Locator
@@ -26,7 +26,7 @@ def find_label_files(
     root: str,
     listing: Listing,
     images: Sequence[str],
-    column: str | None,
+    asked: Asked,
     folders: FolderReading | None,
 ) -> list[LabelFile]:
     """Those of the other files that say something of the photos. `folders` are firm classes."""
@@ -42,8 +42,8 @@ def find_label_files(
     files = []
     for path in sorted(named, key=lambda path: path.count("/"))[:MOST_LABEL_FILES]:
         try:
-            file = read_label_file(f"{root}/{path}", locator, column, in_folders)
-        except NotAboutPhotosError:
+            file = read_label_file(f"{root}/{path}", locator, asked, in_folders)
+        except sheets.NotAboutPhotosError:
             continue
         except ImgclsError as error:
             if _may_hold_labels(f"{root}/{path}", images, bool(folders)):
@@ -55,13 +55,13 @@ def find_label_files(
         if file.found & present and not file.is_predictions and not is_chance:
             kept = [e for e in file.entries if e.path in present or e.path not in file.found]
             file = replace(file, entries=_with_named_split(root, file, kept))
-            is_an_aside = folders and (is_partial or not _is_a_spreadsheet(path))
+            is_an_aside = folders and (is_partial or not is_a_spreadsheet(path))
             is_an_aside = is_an_aside and file.is_guess and file.found <= in_folders.keys()
             files.append(file.without_labels() if is_an_aside else file)
     files = _without_doubtful_labels(files, set(in_folders.values()))
     if not any(file.has_labels and (folders or not file.is_guess) for file in files):
         for file in files:
-            if file.doubt and (not folders or _is_a_spreadsheet(file.location)):
+            if file.doubt and (not folders or is_a_spreadsheet(file.location)):
                 raise ImgclsError(f"{file.doubt}{ways}")
     return [f for f in files if f.has_labels or any(e.split or e.group for e in f.entries)]
 
@@ -96,15 +96,15 @@ def combined(root: str, folders: FolderReading | None, files: Sequence[LabelFile
     return result
 
 
-def _is_a_spreadsheet(path: str) -> bool:
+def is_a_spreadsheet(path: str) -> bool:
     return path.lower().endswith((".csv", ".tsv"))
 
 
 def _may_hold_labels(location: str, images: Sequence[str], has_classes: bool) -> bool:
     """Whether a file that cannot be read is reason to stop. Notes beside class folders are not."""
     if has_classes:
-        return _is_a_spreadsheet(location) and _mentions(location, images)
-    return _is_a_spreadsheet(location) or _mentions(location, images)
+        return is_a_spreadsheet(location) and _mentions(location, images)
+    return is_a_spreadsheet(location) or _mentions(location, images)
 
 
 def _mentions(location: str, images: Iterable[str]) -> bool:
@@ -139,13 +139,16 @@ def _with_named_split(root: str, file: LabelFile, entries: list[Entry]) -> list[
 def _without_doubtful_labels(files: list[LabelFile], classes: set[str]) -> list[LabelFile]:
     """A guess gives way to a column that is named, and a test file may hold only placeholders."""
     if any(file.has_labels and not file.is_guess for file in files):
-        sure = {label_key(e.label) for f in files if not f.is_guess for e in f.entries}
+        sure = {name for file in files if not file.is_guess for name in file.classes}
         files = [f.without_labels() if f.is_guess and not f.classes <= sure else f for f in files]
-    known = {label_key(e.label) for f in files for e in f.entries if e.split != "test" and e.label}
-    known |= set(map(label_key, classes))
+    learnt = (replace(f, entries=[e for e in f.entries if e.split != "test"]) for f in files)
+    known = {name for file in learnt for name in file.classes if name} | set(
+        map(label_key, classes)
+    )
 
     def is_blank(file: LabelFile) -> bool:
-        is_constant = len(file.classes) == 1 and len(file.entries) >= PLACEHOLDER_ROWS
+        is_constant = len({entry.label for entry in file.entries}) == 1
+        is_constant &= len(file.entries) >= PLACEHOLDER_ROWS
         is_test = bool(known) and all(entry.split == "test" for entry in file.entries)
         return is_test and (is_constant or (not classes and file.classes.isdisjoint(known)))
 

@@ -12,13 +12,15 @@ NO_DEFECT = re.compile(
 NO_THING = re.compile(r"(?i)(no|non|not|without)[ _-].*")  # beside `ok`, `no helmet` is the finding
 
 
-def background_class(classes: Sequence[str], named: str | None = None) -> int | None:
+def background_class(
+    classes: Sequence[str], named: str | None, *patterns: re.Pattern
+) -> int | None:
     """The one that the user named, or else the only one whose name says so."""
     if named is not None:
         if named not in classes:
             raise ImgclsError(f"--background {named!r} is not one of {', '.join(classes)}.")
         return classes.index(named)
-    for pattern in (NO_DEFECT, NO_THING):
+    for pattern in patterns:
         if found := [index for index, name in enumerate(classes) if pattern.fullmatch(name)]:
             return found[0] if len(found) == 1 else None
     return None

@@ -1,36 +1,15 @@
-"""What is fitted on held-out predictions: the temperature and the recall threshold."""
+"""A review threshold that finds a given share of a class."""
 
 import math
 from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize_scalar
 from scipy.special import bdtr
 
 from imgcls.errors import ImgclsError
-from imgcls.evaluation.intervals import intervals
-from imgcls.evaluation.metrics import softmax
+from imgcls.targets.intervals import share_interval
 
 RISK = 0.05
-
-
-def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """One divisor for all logits, so no prediction changes."""
-    rows = np.arange(len(labels))
-    is_label = np.eye(logits.shape[1], dtype=bool)[labels]
-    runner_up = np.where(is_label, -np.inf, logits).argmax(axis=1)
-    # As in Platt scaling, a little doubt keeps a faultless validation split from giving certainty.
-    doubt = 1 / (len(labels) + 2)
-
-    def loss(log_temperature: float) -> float:
-        log_p = np.log(softmax(logits / math.exp(log_temperature)).clip(1e-300))
-        return -((1 - doubt) * log_p[rows, labels] + doubt * log_p[rows, runner_up]).mean()
-
-    return math.exp(minimize_scalar(loss, bounds=(-3, 5), method="bounded").x)
-
-
-def calibrated(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    return logits / np.float32(fit_temperature(logits, labels))
 
 
 def positives_needed(target: float) -> int:
@@ -56,7 +35,7 @@ def recall_threshold(name: str, target: float, positive_scores: np.ndarray) -> f
 def recall_on_test(flagged: np.ndarray, positive: np.ndarray, units: np.ndarray) -> dict[str, Any]:
     result: dict[str, Any] = {"review_share": float(flagged.mean())}
     if positive.any():
-        found = flagged[positive].astype(int)
-        ends = intervals(np.ones_like(found), found, 2, units[positive])["accuracy"]
+        found = flagged[positive]
+        ends = share_interval(found, units[positive])
         result |= {"test_recall": float(found.mean()), "test_recall_interval": ends}
     return result

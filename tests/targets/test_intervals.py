@@ -1,22 +1,23 @@
 import numpy as np
 import pytest
+from helpers import numbered
 from scipy.stats import beta
 
-from imgcls.evaluation.calibration import recall_on_test
-from imgcls.evaluation.intervals import scores_with_intervals
-from imgcls.evaluation.metrics import scores
+from imgcls.evaluation.recall import recall_on_test
 
 
 def scored(labels, predicted, units=None, classes=2):
     units = np.arange(len(labels)) if units is None else units
-    return scores_with_intervals(labels, np.eye(classes)[predicted], units)
+    return numbered(classes).scores_with_intervals(labels, np.eye(classes)[predicted], units)
 
 
 def test_a_class_that_the_data_lacks_is_not_averaged():
     labels = np.repeat(np.arange(6), 20)
     strays_once, errs_often = labels.copy(), labels.copy()
     strays_once[0], errs_often[::20] = 6, (labels[::20] + 1) % 6
-    better, worse = (scores(labels, np.eye(7)[p])["macro_f1"] for p in (strays_once, errs_often))
+    better, worse = (
+        numbered(7).scores(labels, np.eye(7)[p])["macro_f1"] for p in (strays_once, errs_often)
+    )
     assert better > worse == pytest.approx(0.95)
 
 
@@ -71,7 +72,7 @@ def simulated(random, groups, shares, skill):
 def test_intervals_cover_the_score_on_new_groups(groups, shares, skill):
     random, classes = np.random.default_rng(0), len(shares)
     labels, predicted, _ = simulated(random, 50_000, shares, skill)
-    truth = scores(labels, np.eye(classes)[predicted])["macro_f1"]
+    truth = numbered(classes).scores(labels, np.eye(classes)[predicted])["macro_f1"]
     results = [scored(*simulated(random, groups, shares, skill), classes) for _ in range(150)]
     low, high = np.array([result["macro_f1_interval"] for result in results]).T
     assert ((low <= truth) & (truth <= high)).mean() >= 0.93
