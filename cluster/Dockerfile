@@ -1,6 +1,6 @@
 # From the repository root:  docker build -f cluster/Dockerfile -t REGISTRY/imgcls .
 # PyPI's torch brings its own CUDA libraries, so a host needs only NVIDIA's driver.
-FROM python:3.11-slim
+FROM python:3.14-slim
 
 # Ray's launcher needs rsync and ssh; KubeRay's health checks need wget.
 RUN apt-get update \
