@@ -1,4 +1,4 @@
-"""Training speed on a GPU, beside a stock ImageFolder and DataLoader loop with 16 loader workers.
+"""Training on a GPU, beside a stock loop: fed by 16 DataLoader workers, and on preloaded tensors.
 
 python benchmarks/gpu.py [CLASS_FOLDERS]      with no folder, it generates one
 """
@@ -6,6 +6,7 @@ python benchmarks/gpu.py [CLASS_FOLDERS]      with no folder, it generates one
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 
 import timm
 import torch
@@ -17,7 +18,6 @@ from training import through_ray
 from imgcls.data.demo import generate_demo
 from imgcls.models.catalog import ARCHITECTURES
 from imgcls.models.layers import build_layers
-from imgcls.models.precision import best_device
 from imgcls.study import Demo
 
 EPOCHS = 3
@@ -41,7 +41,7 @@ def stock_loop(name: str, data: str) -> float:
         transforms.ColorJitter(brightness=0.1),
         transforms.ToTensor(),
     ]
-    photos, device = datasets.ImageFolder(data, transforms.Compose(steps)), best_device()
+    photos = datasets.ImageFolder(data, transforms.Compose(steps))
     loader = torch.utils.data.DataLoader(
         photos,
         32,
@@ -51,17 +51,33 @@ def stock_loop(name: str, data: str) -> float:
         persistent_workers=True,
         drop_last=True,
     )
-    model = stock_model(name, len(photos.classes)).to(device)
-    optimiser = torch.optim.Adam(p for p in model.parameters() if p.requires_grad)
+    return timed_loop(stock_model(name, len(photos.classes)), loader)
+
+
+def preloaded_loop(name: str) -> float:
+    """The stock loop at its best: bf16, channels last, tuned kernels, and no augmentation."""
+    torch.backends.cudnn.benchmark = True
+    images = torch.rand(50 * 32, 224, 224, 3, device="cuda").permute(0, 3, 1, 2)
+    labels = torch.randint(2, (len(images),), device="cuda")
+    model = stock_model(name, 2).to(memory_format=torch.channels_last)
+    return timed_loop(model, list(zip(images.split(32), labels.split(32), strict=True)), True)
+
+
+def timed_loop(model: nn.Module, batches: Iterable, bf16: bool = False) -> float:
+    trained = [p for p in model.cuda().parameters() if p.requires_grad]
+    optimiser = torch.optim.Adam(trained, fused=bf16)
     for _ in range(EPOCHS):
-        started = time.perf_counter()
-        for images, labels in loader:
+        started, count = time.perf_counter(), 0
+        for images, labels in batches:
             optimiser.zero_grad()
-            loss = nn.functional.cross_entropy(model(images.to(device)), labels.to(device))
+            with torch.autocast("cuda", torch.bfloat16, enabled=bf16):
+                logits = model(images.cuda(non_blocking=True))
+            loss = nn.functional.cross_entropy(logits, labels.cuda(non_blocking=True))
             loss.backward()
             optimiser.step()
+            count += len(labels)
         loss.item()  # waits for the device
-    return 32 * len(loader) / (time.perf_counter() - started)
+    return count / (time.perf_counter() - started)
 
 
 def main() -> None:
@@ -71,12 +87,13 @@ def main() -> None:
         demo = Demo(subject="concrete", classes="abcdef", photos_per_class=800, size=256)
         data = sys.argv[1] if len(sys.argv) > 1 else generate_demo(demo, scratch)
         for name in ("cnn", "mobilenetv2"):
-            ours, stock = through_ray(data, scratch, EPOCHS, name), stock_loop(name, data)
-            store(
-                "gpu",
-                name,
-                {"device": torch.cuda.get_device_name(), "imgcls": ours, "stock": round(stock)},
-            )
+            speeds = {
+                "imgcls": through_ray(data, scratch, EPOCHS, name),
+                "stock": stock_loop(name, data),
+                "preloaded": preloaded_loop(name),
+            }
+            rounded = {kind: round(speed) for kind, speed in speeds.items()}
+            store("gpu", name, rounded | {"device": torch.cuda.get_device_name()})
 
 
 if __name__ == "__main__":

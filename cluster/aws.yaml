@@ -1,5 +1,12 @@
 # Ray's VM launcher: a CPU head, and workers of four GPUs that start when a job needs them.
-# Replace REGISTRY, BUCKET and the instance profile, which must read and write that bucket.
+# Replace REGISTRY, BUCKET and AMI_ID. The image needs Docker and an NVIDIA driver of 580 or later,
+# which Ray's default lacks. This gives the newest that suits:
+#   aws ec2 describe-images --owners amazon --output text \
+#     --filters 'Name=name,Values=Deep Learning Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04)*' \
+#     --query 'sort_by(Images, &CreationDate)[-1].ImageId'
+# Both instance profiles must read and write the bucket, and pull from the registry (ECR). The head
+# starts the workers, so its own must also describe, run, tag, start, stop and terminate EC2
+# instances, and have iam:PassRole on the workers' role.
 cluster_name: imgcls
 max_workers: 2
 idle_timeout_minutes: 10
@@ -28,6 +35,7 @@ available_node_types:
     resources: { CPU: 0 } # it drives the search, and trains nothing
     node_config:
       InstanceType: m6i.4xlarge
+      ImageId: &image AMI_ID
       IamInstanceProfile: { Name: imgcls-head }
       BlockDeviceMappings: &disk
         - DeviceName: /dev/sda1
@@ -38,9 +46,12 @@ available_node_types:
     resources: { CPU: 48, GPU: 4 }
     node_config:
       InstanceType: g5.12xlarge
+      ImageId: *image
       IamInstanceProfile: { Name: imgcls-worker }
       BlockDeviceMappings: *disk
 
+initialization_commands:
+  - aws ecr get-login-password --region us-east-1 | docker login --username AWS --password-stdin REGISTRY
 setup_commands: []
 head_setup_commands: []
 

@@ -18,6 +18,7 @@ spec:
       serviceType: ClusterIP # reach the dashboard with kubectl port-forward
       rayStartParams:
         num-cpus: "0"
+        num-gpus: "0"
       template:
         spec:
           containers:

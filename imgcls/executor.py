@@ -1,16 +1,13 @@
 """Where work runs. Users get `runtime.on_demand.OnDemand`."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from imgcls.planning.placement import Node, Placement
 from imgcls.training.fits import Fittable, Scored
 from imgcls.training.proposals import Proposals
 from imgcls.training.task import Inputs, Task
 from imgcls.trials import Trial
-
-Order = TypeVar("Order")
-Result = TypeVar("Result")
 
 
 class Executor(Protocol):
@@ -22,7 +19,7 @@ class Executor(Protocol):
 
     def nodes(self) -> list[Node]: ...
 
-    def map(
+    def map[Order, Result](
         self,
         function: Callable[[Order], Result],
         orders: Sequence[Order],

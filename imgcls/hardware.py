@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import itertools
 import os
 import platform
@@ -10,10 +11,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 LARGEST_KEPT_BLOCK = 31 * 2**20
@@ -22,10 +19,12 @@ ITEMS_PER_TASK = 8
 GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # NVIDIA, AMD, and either under WSL
 
 
+@functools.cache
 def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Within this process's affinity and its container's quota."""
+    from joblib import cpu_count
+
+    return cpu_count()
 
 
 def usable_threads() -> int:
@@ -39,7 +38,9 @@ def may_have_gpu() -> bool:
     return bool(shutil.which("nvidia-smi")) or any(map(os.path.exists, GPU_DEVICES))
 
 
-def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def map_in_threads[Item, Result](
+    function: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """An ordered map that runs only a little ahead of its reader, so memory stays flat."""
     threads, remaining = min(cores(), MOST_THREADS), iter(items)
     pending: deque[Future[list[Result]]] = deque()

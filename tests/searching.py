@@ -127,12 +127,12 @@ def every_kind(folder):
     ]
 
 
-def assert_scores_are_those_of_the_saved_models(run):
+def assert_scores_are_those_of_the_saved_models(run, near=1e-4):
     for name, entry in entries(run).items():
         again = evaluate(run.model(name), f"{run.path}/split.csv")
         is_from_tokens = name.endswith(("-patch", "-blend", "ensemble"))  # which are stored rounded
-        near = 5e-3 if is_from_tokens else 1e-4
-        assert again["loss"] == pytest.approx(entry["test"]["loss"], abs=near)
+        allowed = 5e-3 if is_from_tokens else near
+        assert again["loss"] == pytest.approx(entry["test"]["loss"], abs=allowed)
         assert again["accuracy"] == entry["test"]["accuracy"]
         counted = sum(imgcls.load(run.model(name)).card.class_counts)
         assert run.summary["multi_label"] or counted == entry["trained_on"]

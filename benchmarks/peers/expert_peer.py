@@ -51,7 +51,7 @@ with open(listing, newline="", encoding="utf-8") as file:
 if action == "fit":
     known = [row for row in rows if row["split"] != "test"]
     rows = [row for row in rows if row["split"] == "test"]
-    linear = LogisticRegression(C=0.01, class_weight="balanced", max_iter=1000)
+    linear = LogisticRegression(alpha=100, class_weight="balanced", max_iter=1000)
     if "labels" in known[0]:
         sets = (filter(None, row["labels"].split("|")) for row in known)
         linear, truth = OneVsRestClassifier(linear), MultiLabelBinarizer().fit_transform(sets)

@@ -8,11 +8,12 @@ import numpy as np
 
 from imgcls.bench import Bench
 from imgcls.candidates.contract import Finding, encoder_params
-from imgcls.candidates.folds import left_out, run_fits
+from imgcls.candidates.folds import left_out
 from imgcls.candidates.patch_choice import FittedHead, best_of
 from imgcls.candidates.patch_work import (
     NESTED_COST,
     POOLINGS,
+    fit_heads,
     patch_heads,
     patch_work,
     room_for_patches,
@@ -115,7 +116,7 @@ class Patch:
             for patches in patch_heads(bench, len(teaches))
         ]
         bench.terminal.doing(f"Cross-validating {self.name}")
-        done = run_fits(bench, self.name, fits, tokens, step.on_tune)
+        done = fit_heads(bench, self.name, fits, tokens, step.on_tune)
         is_held = np.isin(folds, list(teaches))
         members = np.searchsorted(list(teaches), folds[is_held])
         heads = [

@@ -15,6 +15,7 @@ from imgcls.candidates.contract import (
     encoder_params,
     sample_note,
 )
+from imgcls.candidates.patch_work import fit_heads
 from imgcls.evaluation.choice import PARTS, WORTH_WAITING, BlindChoice, parts_of
 from imgcls.evaluation.nested import Nested, Nesting
 from imgcls.features.bank import Features
@@ -112,7 +113,8 @@ class FittedHead:
             threads=cores(),
             start_by=np.inf,
         )
-        if not (scored := fit.run({fit.blocks: self._features.tokens(nesting.rows)})).grid:
+        tokens = {fit.blocks: self._features.tokens(nesting.rows)}
+        if not (scored := fit_heads(self.bench, "Checking the score", [fit], tokens)[0]).grid:
             return None
         logits = scored.logits(0)
         return nesting.gathered(

@@ -1,15 +1,19 @@
 """The patch heads that are tried on an encoder, and the work that they take."""
 
 import functools
+from collections.abc import Mapping, Sequence
 
 from imgcls.bench import Bench
+from imgcls.candidates.folds import run_fits
 from imgcls.data.split import TRAINING_FOLDS
+from imgcls.data.tokens import StoredTokens
 from imgcls.features.bank import Features
 from imgcls.models.architecture import Architecture, Patches
 from imgcls.models.transformers import transformer_of
 from imgcls.planning.offers import Load
 from imgcls.training import gauges
-from imgcls.training.patch_fits import BATCH, LEAST_STEPS
+from imgcls.training.fits import Scored
+from imgcls.training.patch_fits import BATCH, LEAST_STEPS, PatchFit
 
 POOLINGS = (6, None)  # a few patches suit a hairline crack, and all of them a whole thing
 LEAST_WIDTH = 32
@@ -45,3 +49,17 @@ def least_patch_work(bench: Bench, encoder: Architecture) -> tuple[Load, ...]:
         return ()
     fits = len(POOLINGS) + NESTED_COST * bench.split.has_thin_test
     return patch_work(bench, encoder, fits * LEAST_STEPS), *bench.settling(encoder)
+
+
+def fit_heads(
+    bench: Bench,
+    name: str,
+    fits: Sequence[PatchFit],
+    tokens: Mapping[int | None, StoredTokens],
+    on_tune: bool = False,
+) -> list[Scored]:
+    if not bench.machine.gpus:
+        return run_fits(bench, name, list(fits), tokens, on_tune)
+    done = bench.executor.map(functools.partial(PatchFit.run, tokens=tokens), fits, name, True)
+    by_name = {scored.fit.name: scored for scored in done}
+    return [by_name[fit.name] for fit in fits]

@@ -12,7 +12,7 @@ from imgcls import storage
 from imgcls.data.cache import read_cached, write_cached
 from imgcls.errors import ImgclsError
 
-Random = np.random.Generator
+type Random = np.random.Generator
 
 
 @dataclass(frozen=True, kw_only=True)

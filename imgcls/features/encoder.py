@@ -4,7 +4,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ from imgcls.data.shards import Shard
 from imgcls.data.store import Store
 from imgcls.data.tokens import pack
 from imgcls.hardware import keep_freed_memory, map_in_threads, release_freed_memory
+from imgcls.models import gpu
 from imgcls.models.architecture import Architecture
 from imgcls.models.engine import Engine, open_engine
 from imgcls.models.network import Net, weights_of
@@ -77,27 +78,37 @@ class Pass:
             return self._run(engine, has_exits)
 
     def _run(self, engine: Engine, has_exits: bool) -> Passed:
-        clock = time.perf_counter if engine.on_gpu else time.thread_time
-        began, working = time.perf_counter(), clock()
-        pixels = self.shard.read(map_in_threads if engine.on_gpu else map)
-        if self.augmentation:  # photo by photo, so that a view does not depend on its neighbours
-            seeds = (int(digest[:8], 16) + self.view for digest in self.shard.digests)
-            pairs = zip(torch.from_numpy(pixels).split(1), seeds, strict=True)
-            pixels = torch.cat([augment(one, self.augmentation, s) for one, s in pairs]).numpy()
-        started, logits = clock(), None
-        if has_exits:
-            exits, tokens = zip(*engine.exits(pixels), strict=True)
-        else:
-            features, logits = engine.run(pixels)[:2]
-            exits, tokens = (features,), ()
-        seconds = clock() - started
+        began, working = time.perf_counter(), time.thread_time()
+        mapper: Callable = map_in_threads if engine.on_gpu else map
+        pixels = self.shard.read(mapper)
+        if self.augmentation:
+            pixels = np.concatenate(list(mapper(self._view, enumerate(pixels))))
+        clock, asked = time.perf_counter if engine.on_gpu else time.thread_time, time.perf_counter()
+        with gpu.TURN if engine.on_gpu else contextlib.nullcontext():
+            started, logits = clock(), None
+            if has_exits:
+                exits, tokens = zip(*engine.exits(pixels), strict=True)
+            else:
+                features, logits = engine.run(pixels)[:2]
+                exits, tokens = (features,), ()
+            seconds = clock() - started
         for store, features in zip(self.stores, exits, strict=False):
             store.write(self.shard.digests, features)
         if self.position < self.tokens_before:
             for store, patches in zip(self.token_stores, tokens, strict=True):
                 store.write(self.shard.digests, pack(patches))
-        crowding = (time.perf_counter() - began) / max(clock() - working, 1e-6)
+        whole = time.perf_counter() - began
+        crowding = whole / max(time.thread_time() - working, 1e-6)
+        if engine.on_gpu:  # reading and writing may be what holds it back
+            seconds, crowding = max(seconds, (whole - started + asked) / gpu.ORDERS_AT_ONCE), 1
         return Passed(self.position, exits[-1], None if self.stores else logits, seconds, crowding)
+
+    def _view(self, numbered: tuple[int, np.ndarray]) -> np.ndarray:
+        """Photo by photo, so that a view does not depend on its neighbours."""
+        assert self.augmentation
+        position, pixels = numbered
+        seed = int(self.shard.digests[position][:8], 16) + self.view
+        return augment(torch.from_numpy(pixels)[None], self.augmentation, seed).numpy()
 
 
 class _Loaded:

@@ -15,7 +15,7 @@ from imgcls.data.layouts.listing import list_folder
 from imgcls.data.tones import Tones
 from imgcls.errors import ImgclsError
 
-Source = str | bytes | Image.Image | np.ndarray
+type Source = str | bytes | Image.Image | np.ndarray
 
 
 def expand(images: Any) -> Iterator[Source]:

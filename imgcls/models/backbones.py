@@ -11,6 +11,7 @@ import numpy as np
 import safetensors.numpy
 import timm
 import torch
+from huggingface_hub import constants as hub
 
 from imgcls import storage
 from imgcls.data.cache import read_cached, write_cached
@@ -18,6 +19,8 @@ from imgcls.data.facts import digest_of
 from imgcls.errors import ImgclsError, describe
 from imgcls.hardware import release_freed_memory
 from imgcls.models.architecture import Architecture, Backbone
+
+LONGEST_TIMEOUT = 24 * 86_400  # a longer one, set to mean none, overflows when the hub is called
 
 
 def check_name(name: str) -> None:
@@ -88,6 +91,7 @@ def trunk_weights(architecture: Architecture, location: str) -> dict[str, np.nda
 def _downloaded(architecture: Architecture) -> dict[str, np.ndarray]:
     backbone = architecture.backbone
     assert backbone
+    hub.HF_HUB_ETAG_TIMEOUT = min(hub.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEOUT)
     try:
         model = create_backbone(backbone, architecture.size, pretrained=True)
     except Exception as error:

@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from imgcls.hardware import may_have_gpu
 from imgcls.models.architecture import Architecture
+from imgcls.models.gpu import has_gpu
 from imgcls.models.transformers import transformer_of
 
 Weights = Mapping[str, np.ndarray]
@@ -78,11 +78,3 @@ def open_engine(
     from imgcls.models.torch_engine import TorchEngine
 
     return TorchEngine(architecture, weights, threads)
-
-
-def has_gpu() -> bool:
-    if not may_have_gpu():
-        return False
-    import torch
-
-    return torch.cuda.is_available()

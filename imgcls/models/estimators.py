@@ -112,7 +112,7 @@ def _path(
         biases = np.full(classes, ABSENT_LOGIT, np.float32)
         biases[present] = 0
         if varies(y):
-            model.set_params(C=penalty).fit(x, y, balanced_weights(y, classes)[y])
+            model.set_params(alpha=1 / penalty).fit(x, y, balanced_weights(y, classes)[y])
             weight, bias = model.coef_, model.intercept_
             if len(weight) == 1:
                 weight, bias = np.r_[-weight, weight] / 2, np.r_[-bias, bias] / 2

@@ -14,10 +14,10 @@ from imgcls.models.engine import (
     Engine,
     Outputs,
     Weights,
-    has_gpu,
     open_engine,
     parts_of,
 )
+from imgcls.models.gpu import has_gpu
 from imgcls.targets import Targets
 from imgcls.targets.maps import shown_classes
 

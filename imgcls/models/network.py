@@ -12,6 +12,7 @@ from imgcls.models.engine import BIAS
 from imgcls.models.layers import Shape, build_layers
 from imgcls.models.patch_head import PatchHead
 from imgcls.models.precision import mixed_precision
+from imgcls.models.transformers import transformer_of
 
 VECTOR_LAYERS = ("average", "flatten", "lstm")
 
@@ -106,6 +107,7 @@ class Net(nn.Module):
         self.patches = None
         if architecture.patches:
             self.patches = PatchHead(architecture.patches, self.trunk.body.num_features, classes)
+        self.is_transformer = bool(transformer_of(architecture))
         self.to(memory_format=torch.channels_last)
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
@@ -115,7 +117,7 @@ class Net(nn.Module):
         return self._with_patches(self.head(self.trunk.pool(feature_map)), feature_map)
 
     def feature_map(self, pixels: torch.Tensor) -> torch.Tensor:
-        with mixed_precision(pixels.device, self.training):
+        with mixed_precision(pixels.device, self.training, half=self.is_transformer):
             return self.trunk(pixels)
 
     def features_and_logits(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -1,16 +1,18 @@
 """Choosing a device, and the number format that a training step uses on it.
 
-All that is scored or predicted runs in fp32. In bf16 one or two labels in a hundred change, so the
-report, `predict` on another machine and an export would disagree.
+Nothing that is scored or predicted runs in bf16. One or two labels in a hundred would change, so
+the report, `predict` on another machine and an export would disagree.
 """
 
 import functools
 
 import torch
 
+from imgcls.models.gpu import has_gpu
+
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device("cuda" if has_gpu() else "cpu")
 
 
 def worker_device() -> torch.device:
@@ -30,8 +32,10 @@ def fast_dtype(device_type: str) -> torch.dtype:
     return torch.bfloat16 if native and allowed else torch.float32
 
 
-def mixed_precision(device: torch.device, training: bool) -> torch.autocast:
-    dtype = fast_dtype(device.type) if training else torch.float32
+def mixed_precision(device: torch.device, training: bool, half: bool = False) -> torch.autocast:
+    """With `half`, a GPU scores in fp16, which has the digits that it gives convolutions anyway."""
+    scoring = torch.float16 if half and device.type == "cuda" else torch.float32
+    dtype = fast_dtype(device.type) if training else scoring
     if dtype == torch.float32:
         return torch.autocast(device.type, enabled=False)
     return torch.autocast(device.type, dtype)

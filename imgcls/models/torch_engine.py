@@ -1,10 +1,11 @@
-"""Any network under torch, in fp32, on a GPU if there is one."""
+"""Any network under torch, on a GPU if there is one."""
 
 import contextlib
 
 import numpy as np
 import torch
 
+from imgcls.models import gpu
 from imgcls.models.architecture import Architecture
 from imgcls.models.engine import Outputs, Weights
 from imgcls.models.folding import for_inference
@@ -14,7 +15,7 @@ from imgcls.models.precision import best_device
 from imgcls.models.transformers import with_earlier_exits
 
 CPU_BATCH_PIXELS = 8 * 224 * 224  # larger batches fall out of the processor's cache
-GPU_BATCH_PIXELS = 256 * 224 * 224
+GPU_BATCH_PIXELS = 64 * 224 * 224  # enough to fill a large GPU, and little enough for a laptop's
 
 
 class TorchEngine:
@@ -25,6 +26,10 @@ class TorchEngine:
         self.on_gpu, self.threads = device.type == "cuda", threads
 
     def run(self, pixels: np.ndarray, explain: bool = False) -> Outputs:
+        with gpu.TURN if self.on_gpu else contextlib.nullcontext():
+            return self._run(pixels, explain)
+
+    def _run(self, pixels: np.ndarray, explain: bool) -> Outputs:
         if self.threads:
             torch.set_num_threads(self.threads)
         if not (explain or self.net.patches):

@@ -61,9 +61,10 @@ class Machine:
 
     def seconds(self, loads: Iterable[Load], power: float | None = None) -> float:
         """On all cores or GPUs, or on `power` times one."""
+        powers = {DECODE: self.cores, ARITHMETIC: power or self.cores}
+        each = min(power or self.slots, self.slots)
         return self.speeds.get(CROWDING, 1.1) * sum(
-            self.speeds[task] * units / (self.cores if task == DECODE else power or self.slots)
-            for task, units in loads
+            self.speeds[task] * units / powers.get(task, each) for task, units in loads
         )
 
     def seconds_alone(self, loads: Iterable[Load]) -> float:
@@ -73,7 +74,7 @@ class Machine:
     def shard_sizes(self, loads: Iterable[Load]) -> tuple[int, int]:
         """Photos in a shard, and shards in a task: a deadline is kept to a shard's time."""
         each = max(self.seconds(loads) * self.slots, 1e-6)
-        photos = min(max(int(SHARD_SECONDS / each), 8), 256)
+        photos = min(max(int(SHARD_SECONDS / each), 8), 128 if self.gpus else 256)
         return photos, max(1, int(TASK_SECONDS / (photos * each)))
 
     def ending(self, candidates: int) -> float:

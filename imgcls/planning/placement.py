@@ -9,6 +9,9 @@ CORES_PER_TRIAL = 8  # a CPU trial gains little from more, so a larger node runs
 TRIALS_PER_GPU = 2
 MAX_CONCURRENT = 16  # each trial's driver and Train controller take memory on the head node
 MIN_BATCH_PER_WORKER = 4
+LEAST_GPU_STEP = (
+    0.025  # seconds: launching kernels and sharing gradients would outlast a shorter one
+)
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,11 @@ def search_placement(nodes: Sequence[Node], workers: int, small: bool) -> Placem
     return Placement(workers=workers, threads=threads, concurrent=concurrent)
 
 
-def final_placement(nodes: Sequence[Node], batch_size: int) -> Placement:
-    """One run across all the GPUs, or all the nodes, that its batch can use."""
+def final_placement(nodes: Sequence[Node], batch_size: int, step_seconds: float) -> Placement:
+    """One run across all the GPUs, or all the nodes, that make a step of that length quicker."""
     useful = max(1, batch_size // MIN_BATCH_PER_WORKER)
     if gpus := sum(node.gpus for node in nodes):
-        return Placement(workers=min(gpus, useful), gpus=1, spread=True)
+        busy = max(1, int(min(gpus, useful, step_seconds / LEAST_GPU_STEP)))
+        return Placement(workers=busy, gpus=1, spread=True)
     sizes = [node.cpus for node in nodes if node.cpus]
     return Placement(workers=min(len(sizes), useful), threads=min(sizes), spread=True)

@@ -54,7 +54,8 @@ class Situation:
         nodes = self.machine.nodes
         apart = search_placement(nodes, self.workers or 1, offer.shares_gpu)
         if spread and offer.batch_size and not self.workers:
-            return max(apart, final_placement(nodes, offer.batch_size), key=costs.power_of)
+            step = offer.batch_size * self.machine.seconds([offer.learn], power=1)
+            return max(apart, final_placement(nodes, offer.batch_size, step), key=costs.power_of)
         return apart
 
     def speed(self, offer: Offer) -> float:

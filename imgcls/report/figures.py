@@ -27,7 +27,7 @@ def class_distribution(classes: Sequence[str], counts: dict[str, list[int]]) -> 
         axes.barh(range(len(classes)), np.take(values, order), left=start, label=name)
         start += np.take(values, order)
     if named:
-        axes.set_yticks(range(len(classes)), short(classes[index] for index in order))
+        axes.set_yticks(range(len(classes)), short(classes[index] for index in order.tolist()))
     axes.set(
         xlabel="Photos",
         ylabel=None if named else "Classes, largest first",

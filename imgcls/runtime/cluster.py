@@ -6,7 +6,7 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from pathlib import Path
 
 import psutil
@@ -17,6 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from imgcls import storage
 from imgcls.errors import ImgclsError, describe
 from imgcls.hardware import cores
+from imgcls.models.gpu import has_gpu
 from imgcls.planning.placement import Node, check_workers
 from imgcls.runtime.private import private_start
 
@@ -25,6 +26,9 @@ AUTOSCALING_FLAG = "--autoscaling-config="
 SCALE_UP_SECONDS = 1200
 PROBE_SECONDS = 60
 PING_SECONDS = 10
+
+without_gpus: set[str] = set()
+"""The nodes that Ray counts GPUs on, and where torch cannot use them."""
 
 
 @contextlib.contextmanager
@@ -40,6 +44,7 @@ def connected(address: str | None) -> Iterator[str | None]:
                 context = ray.init(
                     "local",
                     num_cpus=cores(),
+                    num_gpus=None if has_gpu() else 0,
                     log_to_driver=False,
                     # An idle worker has imported torch, which would take seconds to do again.
                     _system_config={"idle_worker_killing_time_threshold_ms": 120_000},
@@ -68,7 +73,7 @@ def _join(address: str) -> ray._private.worker.BaseContext:
 
 
 def nodes() -> list[Node]:
-    return [_node(entry["Resources"]) for entry in ray.nodes() if entry["Alive"]]
+    return [_usable(entry, without_gpus) for entry in ray.nodes() if entry["Alive"]]
 
 
 def cpus() -> int:
@@ -79,14 +84,14 @@ def gpus() -> int:
     return sum(node.gpus for node in nodes())
 
 
-def responsive_nodes() -> list[Node]:
+def responsive_nodes(without_gpus: Set[str]) -> list[Node]:
     ping = ray.remote(num_cpus=0, max_retries=0)(lambda: True).options
     alive = {ping(scheduling_strategy=_on(e)).remote(): e for e in ray.nodes() if e["Alive"]}
     answered = []
     for answer in ray.wait(list(alive), num_returns=len(alive), timeout=PING_SECONDS)[0]:
         with contextlib.suppress(ray.exceptions.RayError):
             ray.get(answer)
-            answered.append(_node(alive[answer]["Resources"]))
+            answered.append(_usable(alive[answer], without_gpus))
     return answered
 
 
@@ -175,6 +180,10 @@ def _unseen(files: Mapping[str, str]) -> list[str]:
 
 def _on(entry: dict) -> NodeAffinitySchedulingStrategy:
     return NodeAffinitySchedulingStrategy(entry["NodeID"], soft=False)
+
+
+def _usable(entry: dict, without_gpus: Set[str]) -> Node:
+    return _node(entry["Resources"] | ({"GPU": 0} if entry["NodeID"] in without_gpus else {}))
 
 
 def _node(resources: Mapping[str, float]) -> Node:

@@ -3,15 +3,16 @@
 import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import ray
 
 from imgcls.data.decode import BYTES_PER_PIXEL
-from imgcls.executor import Order, Result
 from imgcls.hardware import cores
 from imgcls.planning.placement import Node, Placement
 from imgcls.runtime import cluster, pipelines
+from imgcls.runtime.gpu_pool import GpuPool
 from imgcls.runtime.mailbox import PROGRESS, Assignment, Channel, open_mailbox
 from imgcls.training.fits import Fittable, Scored
 from imgcls.training.proposals import Proposals
@@ -25,13 +26,16 @@ RESIDENT_BYTES = 2 * 2**30
 class RayExecutor:
     is_started = True
 
+    def __init__(self, say: Callable[[str], None] = print) -> None:
+        self.gpus = GpuPool(say)
+
     def start(self) -> None:
         pass
 
     def nodes(self) -> list[Node]:
         return cluster.nodes()
 
-    def map(
+    def map[Order, Result](
         self,
         function: Callable[[Order], Result],
         orders: Sequence[Order],
@@ -42,9 +46,8 @@ class RayExecutor:
     ) -> Iterator[Result]:
         memory = BYTES_PER_PIXEL * largest_pixels
         limit = min(memory, cluster.task_memory()) if memory > NEGLIGIBLE_BYTES else None
-        return pipelines.distribute(
-            function, orders, name, on_gpus * cluster.gpus(), per_task, limit
-        )
+        gpus = self.gpus if on_gpus else None
+        return pipelines.distribute(function, orders, name, gpus, per_task, limit)
 
     def sweep(self, name: str, fits: Sequence[Fittable], shared: Any) -> list[Scored]:
         from imgcls.runtime.sweep import run_sweep  # Tune takes a second to import
@@ -62,11 +65,13 @@ class RayExecutor:
     ) -> None:
         from imgcls.runtime.network_search import search_network
 
+        self.gpus.release()
+        work = Assignment(task=task, without_gpus=frozenset(cluster.without_gpus))
         if isinstance(inputs, Encoded):
-            work = Assignment(task=task, encoded=ray.put(inputs))
+            work = replace(work, encoded=ray.put(inputs))
         else:
-            work = Assignment(
-                task=task,
+            work = replace(
+                work,
                 datasets={
                     name: pipelines.pixel_dataset(shards, f"{task.network.name}-{name}")
                     for name, shards in vars(inputs).items()

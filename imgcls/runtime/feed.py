@@ -54,7 +54,7 @@ class StreamedBatches:
     labels: torch.Tensor
 
     def train(self, batch_size: int, seed: int) -> Iterator[Batch]:
-        network, on_gpu = self.task.network, self.team.device.type == "cuda"
+        network, on_gpu = self.task.network, self.team.on_gpu
         size, seed = self.team.share_of(batch_size), mix(seed, self.team.rank)
         buffer = SHUFFLE_BYTES // int(np.prod(network.architecture.preprocessing.shape))
         batches = ray.train.get_dataset_shard("train").iter_torch_batches(

@@ -26,6 +26,8 @@ class Assignment:
     """Copy the pixels to each device once, instead of streaming them for each epoch."""
     encoded: Any = None
     """A reference to the inputs, if they are not pixels."""
+    without_gpus: frozenset[str] = frozenset()
+    """The nodes whose GPUs torch cannot use."""
 
 
 class Mailbox:

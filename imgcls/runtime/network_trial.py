@@ -6,7 +6,7 @@ from typing import Any
 
 from ray import tune
 
-from imgcls.planning.placement import Placement, final_placement, search_placement
+from imgcls.planning.placement import LEAST_GPU_STEP, Placement, final_placement, search_placement
 from imgcls.runtime import cluster
 from imgcls.runtime.crew import Crew, CrewLostError
 from imgcls.runtime.mailbox import CONTINUE, Assignment
@@ -64,9 +64,10 @@ class NetworkTrial(tune.Trainable):
 
     def _placement_for_survivors(self) -> Placement:
         """Ray takes a while to declare a node dead, so ask each one whether it answers."""
-        nodes = cluster.responsive_nodes()
+        nodes = cluster.responsive_nodes(self.work.without_gpus)
         if not any(node.cpus for node in nodes):
             return self.placement  # perhaps an autoscaler replaces them
         if self.placement.spread:
-            return final_placement(nodes, self.trial.params["batch_size"])
+            step = LEAST_GPU_STEP * (self.placement.workers + 0.5)  # no more GPUs than it had
+            return final_placement(nodes, self.trial.params["batch_size"], step)
         return search_placement(nodes, self.placement.workers, small=self.placement.gpus < 1)

@@ -12,42 +12,39 @@ import ray.data
 
 from imgcls.data.shards import LostPhotosError, Shard, to_column
 from imgcls.errors import ImgclsError, describe
-from imgcls.executor import Order, Result
+from imgcls.models.gpu import ORDERS_AT_ONCE
 from imgcls.runtime import cluster
+from imgcls.runtime.gpu_pool import GpuPool
 
 READ_CPUS = 0.25  # reading must fit in what training workers leave unreserved
 STORE_SHARE = 0.3
 
 
-def distribute(
+def distribute[Order, Result](
     function: Callable[[Order], Result],
     orders: Sequence[Order],
     name: str,
-    gpus: int = 0,
+    gpus: GpuPool | None = None,
     per_task: int = 1,
     memory: int | None = None,
+    at_once: int = ORDERS_AT_ONCE,
 ) -> Iterator[Result]:
-    """Each order runs on a core or a GPU. Results come as they finish.
+    """Each order runs on one of `gpus`, or else on a core. Results come as they finish.
 
     With `memory`, a node runs only as many at once as it has room for.
     """
+    if gpus:
+        with _showing_causes(name):
+            orders = yield from gpus.map(function, orders, at_once)
     if not orders:
         return
-
-    class Worker:
-        def __call__(self, row: dict) -> dict:
-            return work(row)
 
     def work(row: dict) -> dict:
         return {"result": pickle.dumps([function(order) for order in pickle.loads(row["order"])])}
 
-    work.__name__ = Worker.__name__ = function.__name__.strip("_")
-    tasks = _orders(list(_in_bundles(orders, gpus or cluster.cpus(), per_task)))
-    if gpus:
-        pool = ray.data.ActorPoolStrategy(min_size=1, max_size=gpus)
-        dataset = tasks.map(Worker, compute=pool, num_gpus=1, num_cpus=0)
-    else:
-        dataset = tasks.map(work, num_cpus=1, memory=memory)
+    work.__name__ = getattr(function, "func", function).__name__.strip("_")
+    tasks = _orders(list(_in_bundles(orders, cluster.cpus(), per_task)))
+    dataset = tasks.map(work, num_cpus=1, memory=memory)
     dataset.set_name(name)
     with _showing_causes(name):
         for batch in dataset.iter_batches(
@@ -94,7 +91,7 @@ def _showing_causes(name: str) -> Iterator[None]:
         raise ImgclsError(f"{name}: {describe(error.cause)}") from error
 
 
-def _in_bundles(orders: Sequence[Order], slots: int, most: int) -> Iterator[Sequence[Order]]:
+def _in_bundles[Order](orders: Sequence[Order], slots: int, most: int) -> Iterator[Sequence[Order]]:
     """A slot idles for up to 0.1 s between tasks. The last ones are small, so all end together."""
     start = 0
     while left := len(orders) - start:

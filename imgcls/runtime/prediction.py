@@ -1,6 +1,7 @@
 """Spreading a large prediction job over a cluster with Ray Data."""
 
 import functools
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from imgcls import storage
 from imgcls.hardware import keep_freed_memory
 from imgcls.inference.classifier import Classifier, Prediction
 from imgcls.runtime import cluster
+from imgcls.runtime.gpu_pool import GpuPool
 from imgcls.runtime.pipelines import distribute
 
 FILES_PER_TASK = 128
@@ -30,8 +32,8 @@ def predict_on_cluster(
             return order[0], _fetched(shared[0]).predict(order[1], **settings)
 
         early: dict[int, list[Prediction]] = {}
-        done, gpus = 0, cluster.gpus()
-        for start, predictions in distribute(predict, orders, "predict", gpus):
+        done, gpus = 0, GpuPool(functools.partial(print, file=sys.stderr))
+        for start, predictions in distribute(predict, orders, "predict", gpus, at_once=1):
             early[start] = predictions
             while done in early:  # tasks finish in any order, but rows keep the files'
                 for prediction in early.pop(done):

@@ -67,7 +67,7 @@ def serve(work: Assignment, placement: Placement, orders: Channel, news: Channel
 
 def _form_team(placement: Placement) -> Team:
     context, device = ray.train.get_context(), torch.device("cpu")
-    if placement.gpus and torch.cuda.is_available():
+    if placement.gpus:
         from ray.train.torch import get_device
 
         device = get_device()
@@ -87,7 +87,7 @@ def _join_process_group(team: Team) -> None:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
             os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={name}")
     store = _meeting_point(team, address)
-    backend = "nccl" if team.device.type == "cuda" else "gloo"
+    backend = "nccl" if team.on_gpu else "gloo"
     dist.init_process_group(
         backend, store=store, rank=team.rank, world_size=team.size, timeout=COLLECTIVE_TIMEOUT
     )

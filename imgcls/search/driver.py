@@ -25,8 +25,10 @@ from imgcls.data.splitting import make_split
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.recall import allowed_misses
 from imgcls.hardware import cores, may_have_gpu
+from imgcls.models import gpu
 from imgcls.options import Options, listed
 from imgcls.planning import costs
+from imgcls.planning.placement import check_workers
 from imgcls.report.text import describe_audit, show_leaderboard
 from imgcls.run import Run
 from imgcls.search.folder import abandon, earlier_split, start_run, write_split
@@ -128,21 +130,26 @@ def _on_demand(
     cache: str,
     terminal: Terminal,
 ) -> "Executor":
-    """Only on one machine's own cores does the work begin without Ray."""
+    """Only on one machine, with one GPU at most, does the work begin without Ray."""
+    terminal.doing("Loading torch")
     from imgcls.runtime.on_demand import OnDemand
 
-    executor = OnDemand(lambda: stack.enter_context(_ray(options, board, cache, terminal)))
     is_in_a_session = (ray := sys.modules.get("ray")) and ray.is_initialized()
-    address = options.address or os.environ.get("RAY_ADDRESS")
-    if address or is_in_a_session or options.workers or may_have_gpu():
+    is_local = not (options.address or os.environ.get("RAY_ADDRESS") or is_in_a_session)
+    if is_local and may_have_gpu() and (problem := gpu.gpu_problem()):
+        terminal.say(gpu.unusable("this machine", problem))
+    own_gpu = is_local and gpu.local_gpus() == 1
+    executor = OnDemand(
+        lambda: stack.enter_context(_ray(options, board, cache, terminal, own_gpu)), own_gpu
+    )
+    if not is_local or options.workers or gpu.local_gpus() > 1:
         executor.start()
-    terminal.doing("Loading torch")
     return executor
 
 
 @contextlib.contextmanager
 def _ray(
-    options: Options, board: Leaderboard, cache: str, terminal: Terminal
+    options: Options, board: Leaderboard, cache: str, terminal: Terminal, own_gpu: bool
 ) -> Iterator["Executor"]:
     # Imported late, so that bad input is refused before Ray and torch are loaded.
     terminal.doing("Starting Ray")
@@ -158,10 +165,14 @@ def _ray(
                 {"the results (--results)": board.run.path, "the cache (IMGCLS_CACHE)": cache},
                 {"the photos (--data)": board.split.photos[0].path},
             )
-            cluster.import_in_workers("timm", "ray.data")
             from imgcls.runtime.executor import RayExecutor
 
-            yield RayExecutor()
+            executor = RayExecutor(terminal.say)
+            if not own_gpu:
+                executor.gpus.warm()
+            check_workers(cluster.nodes(), options.workers or 1)
+            cluster.import_in_workers("timm", "ray.data")
+            yield executor
 
 
 def _search(

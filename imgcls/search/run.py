@@ -15,6 +15,7 @@ from imgcls.data.entries import SPLITS, Skipped
 from imgcls.data.shards import LostPhotosError, find_lost
 from imgcls.errors import ImgclsError, UnsuitedError, describe
 from imgcls.hardware import release_freed_memory
+from imgcls.models import gpu
 from imgcls.planning.offers import Measure, Offer, Step, Stop
 from imgcls.planning.planner import Lead, Situation, plan
 from imgcls.report.text import describe_skipped
@@ -169,7 +170,8 @@ class Search:
 def _gauge(order: tuple[str, Callable[[], float]]) -> tuple[str, float | str]:
     task, gauge = order
     try:
-        return task, gauge()
+        with gpu.TURN if gpu.has_gpu() else contextlib.nullcontext():
+            return task, gauge()
     except LostPhotosError:
         raise
     except Exception as error:

@@ -11,6 +11,7 @@ from imgcls.study import Augmentation
 from imgcls.training.team import Team
 
 Batch = tuple[torch.Tensor, torch.Tensor]
+GPU_VALUES = 2**24
 
 
 class Batches(Protocol):
@@ -34,12 +35,17 @@ class ResidentBatches:
         random = torch.Generator().manual_seed(seed)
         order = torch.randperm(len(self.labels), generator=random).to(self.team.device)
         view = torch.randint(len(self.views), order.shape, generator=random).to(self.team.device)
-        for start in range(0, len(order) - batch_size + 1, batch_size):
-            mine = order[start + self.team.rank : start + batch_size : self.team.size]
-            inputs = self.views[view[mine], mine]
+        team, steps = self.team, len(order) // batch_size
+        mine = order[: steps * batch_size].view(steps, -1)[:, team.rank :: team.size]
+        # A GPU takes as long to start on a few photos as to finish many.
+        together = max(1, team.on_gpu * GPU_VALUES // (batch_size * self.views[0, 0].numel()))
+        for step in range(0, steps, together):
+            rows = mine[step : step + together].flatten()
+            inputs = self.views[view[rows], rows]
             if self.augmentation:
-                inputs = augment(inputs, self.augmentation, mix(seed, start, self.team.rank))
-            yield inputs, self.labels[mine]
+                inputs = augment(inputs, self.augmentation, mix(seed, step * batch_size, team.rank))
+            size = mine.shape[1]
+            yield from zip(inputs.split(size), self.labels[rows].split(size), strict=True)
 
     def val(self, batch_size: int) -> Iterator[Batch]:
         everything = torch.arange(len(self.val_inputs), device=self.team.device)

@@ -77,7 +77,8 @@ def time_patch_steps(patches: Patches, width: int, targets: Targets) -> float:
     learner = PatchLearner(patches, records, targets, seed=0, threads=1)
     labels = targets.encode(targets.classes[:1] * BATCH)
     weights = np.ones((BATCH, patches.members, *labels.shape[1:]), np.float32)
-    return _quickest(lambda: learner.step(records, labels, weights, 0)) / BATCH / TIMED_PATCHES
+    seconds = _quickest(lambda: learner.step(records, labels, weights, 0), learner.mean.is_cuda)
+    return seconds / BATCH / TIMED_PATCHES
 
 
 def time_training(task: Task) -> float:
@@ -85,6 +86,7 @@ def time_training(task: Task) -> float:
 
     from imgcls.data.augment import augment
     from imgcls.training.learner import Learner
+    from imgcls.training.replay import WARM_UP_STEPS
     from imgcls.training.team import Team
 
     setting, augmentation = task.network.reference, task.network.augmentation
@@ -100,6 +102,8 @@ def time_training(task: Task) -> float:
         batch = augment(inputs, augmentation, 0) if augmentation else inputs
         return learner.step(batch, labels, 0).tolist()
 
+    for _ in range(WARM_UP_STEPS * learner.team.on_gpu):
+        step()
     return _quickest(step, device.type == "cuda") / len(inputs)
 
 

@@ -18,6 +18,7 @@ from imgcls.models.torch_engine import batch_size_for
 from imgcls.study import Setting
 from imgcls.training.batches import Batches
 from imgcls.training.optimiser import make_optimiser
+from imgcls.training.replay import Replayed
 from imgcls.training.task import Task
 from imgcls.training.team import Team
 
@@ -38,8 +39,8 @@ class Learner:
         torch.manual_seed(task.seed + self.team.rank)  # each worker draws its own dropout
         self.parallel: nn.Module = self.module
         if self.team.size > 1:
-            if device.type == "cuda":
-                self.module = nn.SyncBatchNorm.convert_sync_batchnorm(self.module)
+            if self.team.on_gpu:
+                self.module = with_shared_norms(self.module)
             self.parallel = DistributedDataParallel(
                 self.module, find_unused_parameters=bool(blocks)
             )
@@ -50,6 +51,7 @@ class Learner:
         weights = weights if self.setting.class_weights else np.ones_like(weights)
         self.class_weights = torch.tensor(weights, dtype=torch.float32, device=device)
         self.norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
+        self._replayed = Replayed(self._learn) if self.team.on_gpu and self.team.size == 1 else None
 
     def _build(self) -> tuple[nn.Module, list[list[nn.Parameter]]]:
         """The module to train, and the blocks of its backbone that train with it."""
@@ -81,12 +83,19 @@ class Learner:
     def step(self, inputs: torch.Tensor, labels: torch.Tensor, rate: float) -> torch.Tensor:
         """Returns this worker's summed loss, correct predictions and images."""
         self.steps += 1
-        for group in self.optimiser.param_groups:
-            group["lr"] = rate * group["scale"]
         if not self.is_tuning:
             # A plain mean at first: a short trial would otherwise be scored on initial statistics.
             for norm in self.norms:
                 norm.momentum = max(0.1, 1 / self.steps)
+        if self._replayed:
+            return self._replayed(inputs, labels, torch.full((), float(rate), device=inputs.device))
+        return self._learn(inputs, labels, rate)
+
+    def _learn(
+        self, inputs: torch.Tensor, labels: torch.Tensor, rate: float | torch.Tensor
+    ) -> torch.Tensor:
+        for group in self.optimiser.param_groups:
+            group["lr"] = rate * group["scale"]
         targets = self.task.targets
         weights = targets.weights(self.class_weights, labels)
         # Divided by the global batch's weight, since workers hold uneven shares of it.
@@ -134,7 +143,16 @@ class Learner:
     def restore(self, checkpoint: bytes) -> dict:
         state = torch.load(io.BytesIO(checkpoint), self.team.device, weights_only=True)
         self.module.load_state_dict(state["module"])
-        self.optimiser.load_state_dict(state["optimiser"])
-        self.scaler.load_state_dict(state["scaler"])
+        # It may have been saved on another kind of device, with other settings and no loss scale.
+        own_groups = {"param_groups": self.optimiser.state_dict()["param_groups"]}
+        self.optimiser.load_state_dict(state["optimiser"] | own_groups)
+        self.scaler.load_state_dict(state["scaler"] or self.scaler.state_dict())
         self.steps = state["steps"]
         return state["extra"]
+
+
+def with_shared_norms(module: nn.Module) -> nn.Module:
+    """torch's own converter would drop the activation that timm keeps inside a norm."""
+    from timm.layers import convert_sync_batchnorm
+
+    return convert_sync_batchnorm(module)

@@ -21,6 +21,7 @@ from imgcls.targets.metrics import rank
 from imgcls.training.batches import Batches, mix
 from imgcls.training.learner import Learner
 from imgcls.training.optimiser import learning_rate
+from imgcls.training.replay import WARM_UP_STEPS
 from imgcls.training.task import Task
 from imgcls.training.team import Team
 from imgcls.trials import Trial, TrialStore
@@ -40,14 +41,18 @@ class Clock:
         self.started = time.monotonic()
         self.reserve = reserve
         self._time_progress, self._next_look = 0.0, done + 1
+        self._warm_at, self._warming = done + (WARM_UP_STEPS + 1) * team.on_gpu, 0.0
 
     @property
     def elapsed(self) -> float:
         return time.monotonic() - self.started
 
     def progress(self, step: int) -> float:
-        if step >= self._next_look and self.seconds < math.inf:
-            used = self.elapsed / max(self.seconds - self.reserve, 1e-3)
+        if self.first < step <= self._warm_at:  # a GPU's first steps say nothing of its speed
+            self._warming = self.elapsed
+        elif step >= self._next_look and self.seconds < math.inf:
+            allowed = self.seconds - self.reserve - self._warming
+            used = (self.elapsed - self._warming) / max(allowed, 1e-3)
             gap = max(1, int(CLOCK_INTERVAL * (step - self.first) / self.elapsed))
             # All workers follow the leader's clock, or they would stop at different steps.
             used, self._next_look = self.team.from_leader((used, step + gap))

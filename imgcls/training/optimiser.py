@@ -28,8 +28,11 @@ def make_optimiser(
     decay = setting.l2 if setting.optimizer == "adamw" else 2 * setting.l2
     groups.append({"params": [p for p in rest if p in dense], "scale": 1, "weight_decay": decay})
     groups.append({"params": [p for p in rest if p not in dense], "scale": 1})
-    kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}
-    return kind[setting.optimizer](groups, lr=setting.lr, weight_decay=0, fused=True)
+    if setting.optimizer == "sgd":
+        return torch.optim.SGD(groups, lr=setting.lr, fused=True)
+    kind = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[setting.optimizer]
+    on_gpu = next(module.parameters()).is_cuda
+    return kind(groups, lr=setting.lr, weight_decay=0, fused=True, capturable=on_gpu)
 
 
 def learning_rate(setting: Setting, progress: float, val_losses: list[float]) -> float:

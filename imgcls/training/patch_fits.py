@@ -91,10 +91,11 @@ class PatchLearner:
         """It standardises the tokens by those of `sample`."""
         torch.set_num_threads(threads)
         self.targets, self.random = targets, torch.Generator().manual_seed(seed)
-        tokens = _tokens(sample).flatten(0, 1)
+        tokens = _tokens(sample, precision.best_device()).flatten(0, 1)
         self.mean = tokens.mean(dim=0)
         self.deviation = (tokens - self.mean).square().mean(dim=0).sqrt().clamp_min(1e-4)
         self.head = PatchHead(patches, len(self.mean), len(targets.classes), self.random)
+        self.head.to(tokens.device)
         self.optimiser = torch.optim.AdamW(
             self.head.parameters(), weight_decay=WEIGHT_DECAY, fused=True
         )
@@ -102,16 +103,19 @@ class PatchLearner:
     def step(
         self, records: np.ndarray, labels: np.ndarray, weights: np.ndarray, rate: float
     ) -> None:
-        least, step, levels = map(torch.from_numpy, unpack(records))
-        kept = torch.rand(step.shape, generator=self.random) > DROPPED_FEATURES
+        device = self.mean.device
+        least, step, levels = _unpacked(records, device)
+        kept = (torch.rand(step.shape, generator=self.random) > DROPPED_FEATURES).to(device)
         gain = kept / (self.deviation * (1 - DROPPED_FEATURES))
-        dtype = precision.fast_dtype("cpu")
+        is_mixed = (dtype := precision.fast_dtype(device.type)) == torch.bfloat16
+        dtype = dtype if is_mixed else torch.float32  # fp16 would need its loss scaled
         tokens = levels.to(dtype).mul_((step * gain).to(dtype))
         tokens += ((least - self.mean) * gain).to(dtype)
-        with precision.mixed_precision(tokens.device, training=True):
+        with precision.mixed_precision(device, training=is_mixed):
             logits = self.head.of_members(tokens)
-        shares = torch.from_numpy(weights / weights.sum(axis=0).clip(1e-6))
-        losses = self.targets.losses(logits, torch.from_numpy(labels)[:, None].expand(shares.shape))
+        shares = torch.from_numpy(weights / weights.sum(axis=0).clip(1e-6)).to(device)
+        truth = torch.from_numpy(labels).to(device)[:, None].expand(shares.shape)
+        losses = self.targets.losses(logits, truth)
         self.optimiser.param_groups[0]["lr"] = rate
         self.optimiser.zero_grad()
         (losses * shares).sum().backward()
@@ -127,14 +131,19 @@ class PatchLearner:
 @torch.inference_mode()
 def member_logits(head: PatchHead, tokens: StoredTokens) -> np.ndarray:
     """Shaped (photos, members, classes)."""
+    head = head.to(device := precision.best_device())
     parts = [
-        head.of_members(_tokens(records))
+        head.of_members(_tokens(records, device))
         for chunk in tokens.chunks()
         for records in tokens.batches(chunk, np.array_split(chunk, math.ceil(len(chunk) / 8)))
     ]
-    return torch.cat(parts).numpy()
+    return torch.cat(parts).cpu().numpy()
 
 
-def _tokens(records: np.ndarray) -> torch.Tensor:
-    least, step, levels = map(torch.from_numpy, unpack(records))
+def _unpacked(records: np.ndarray, device: torch.device) -> list[torch.Tensor]:
+    return [torch.from_numpy(part).to(device) for part in unpack(records)]
+
+
+def _tokens(records: np.ndarray, device: torch.device) -> torch.Tensor:
+    least, step, levels = _unpacked(records, device)
     return levels.float().mul_(step).add_(least)

@@ -1,12 +1,9 @@
 """The workers that train one network together. A team of one needs no process group."""
 
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 import torch.distributed as dist
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -19,6 +16,10 @@ class Team:
     def is_leader(self) -> bool:
         return self.rank == 0
 
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
     def share_of(self, total: int) -> int:
         return len(range(self.rank, total, self.size))
 
@@ -27,7 +28,7 @@ class Team:
             dist.all_reduce(tensor)
         return tensor
 
-    def from_leader(self, value: Value) -> Value:
+    def from_leader[Value](self, value: Value) -> Value:
         box = [value]
         if self.size > 1:
             dist.broadcast_object_list(box)

@@ -10,6 +10,7 @@ import subprocess
 import pytest
 from helpers import ROOT, command, make_folders, read_csv, run, started_head
 
+from imgcls.models.gpu import has_gpu
 from imgcls.runtime.private import private_start
 
 pytestmark = [pytest.mark.ray, pytest.mark.slow]
@@ -38,13 +39,23 @@ def cluster_of(*nodes):
             cluster.shutdown()
 
 
-def test_the_gpu_plan_on_logical_gpus(tmp_path, arguments):
-    worker = {"num_cpus": 2, "num_gpus": 4}
+@pytest.mark.skipif(has_gpu(), reason="needs a machine with no GPU")
+def test_gpus_that_torch_cannot_use_are_named_and_the_cores_work(tmp_path, arguments):
+    worker = {"num_cpus": 2, "num_gpus": 2}
     with cluster_of({"num_cpus": 0}, worker, worker) as address:
-        run(*arguments, "--trials", 2, "--address", address, program=JOB)
+        done = run(*arguments, "--trials", 2, "--address", address, program=JOB)
+    assert (done.stdout + done.stderr).count("torch cannot use the GPU of node") == 2
     trials = read_csv(tmp_path / "r" / "trials.csv")
-    assert [(t["workers"], t["nodes"]) for t in trials] == [("1", "1"), ("1", "1"), ("8", "2")]
+    assert [(t["workers"], t["nodes"]) for t in trials] == [("1", "1"), ("1", "1"), ("2", "2")]
     assert trials[-1]["status"] == "complete"
+
+
+@needs_root
+def test_a_containers_quota_limits_the_cores():
+    quota = "mount -t tmpfs none /sys/fs/cgroup && echo 100000 100000 >/sys/fs/cgroup/cpu.max"
+    code = command("from imgcls.hardware import cores; print(cores())", program=["-c"])
+    contained = ["unshare", "--mount", "sh", "-c", f'{quota} && exec "$@"', "-", *code]
+    assert subprocess.check_output(contained, text=True) == "1\n"
 
 
 def test_an_autoscaling_cluster_with_no_workers_is_scaled_up(tmp_path, arguments):

@@ -18,6 +18,8 @@ def test_launcher_config():
         config, json.loads((files("ray") / "autoscaler" / "ray-schema.json").read_text())
     )
     assert config["auth_mode"] == "token"
+    assert all(kind["node_config"]["ImageId"] for kind in config["available_node_types"].values())
+    assert "docker login" in config["initialization_commands"][0]
     assert "--dashboard-host=127.0.0.1" in config["head_start_ray_commands"][-1]
     assert {
         option.split()[1].split("=")[0] for option in config["docker"]["run_options"]
@@ -30,6 +32,7 @@ def test_rayjob():
         "token",
         "ClusterIP",
     )
+    assert cluster["headGroupSpec"]["rayStartParams"]["num-gpus"] == "0"
     for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
         assert {
             variable["name"] for variable in group["template"]["spec"]["containers"][0]["env"]

@@ -18,6 +18,7 @@ def test_gpu_plan():
     small, large = (search_placement(nodes, 1, small) for small in (True, False))
     assert (small.gpus, small.concurrent, large.gpus, large.concurrent) == (0.5, 16, 1, 8)
     assert search_placement(nodes, 2, small=True).gpus == 1  # NCCL cannot share a GPU
-    assert [final_placement(nodes, batch).workers for batch in (32, 8)] == [8, 2]
+    assert [final_placement(nodes, batch, 1).workers for batch in (32, 8)] == [8, 2]
+    assert [final_placement(nodes, 32, step).workers for step in (0.005, 0.08)] == [1, 3]
     with pytest.raises(ImgclsError, match="8 GPUs"):
         check_workers(nodes, 9)

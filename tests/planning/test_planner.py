@@ -108,7 +108,7 @@ class World:
                     budget=self.budget,
                     machine=machine,
                     offers=list(self.offers(machine)),
-                    lead=max(leads, key=lambda lead: lead.macro_f1, default=None),
+                    lead=max(leads, key=lambda lead: lead.score, default=None),
                     models=len(self.results),
                     cache_saved=saved,
                     min_speed=self.min_speed,

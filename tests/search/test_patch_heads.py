@@ -28,7 +28,7 @@ from imgcls.data import tokens
 from imgcls.data.cache import list_cache
 from imgcls.data.store import Store
 from imgcls.models.architecture import Patches
-from imgcls.search.close_calls import close_call, margin_noise
+from imgcls.search.close_calls import close_call
 from imgcls.training.patch_fits import PatchFit
 
 
@@ -202,8 +202,11 @@ def test_beyond_a_close_call_few_labels_change(spread):
     random = np.random.default_rng(0)
     exact = random.normal(0, spread, (20_000, 3))
     rounded = exact + random.normal(0, 0.2, exact.shape)
-    assert (noise := margin_noise(rounded, exact)) == pytest.approx(0.2 * 2**0.5, rel=0.03)
-    is_clear = np.diff(np.sort(rounded))[:, -1] >= close_call(rounded[:500], noise)
+    assert (noise := numbered(3).margin_noise(rounded, exact)) == pytest.approx(
+        0.2 * 2**0.5, rel=0.03
+    )
+    margins = np.diff(np.sort(rounded))[:, -1]
+    is_clear = margins >= close_call(margins[:500], noise)
     assert np.mean(is_clear & (rounded.argmax(axis=1) != exact.argmax(axis=1))) < 0.005
 
 

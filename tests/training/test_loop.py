@@ -9,7 +9,6 @@ from imgcls.models.architecture import BATCH_NORM, FLATTEN, Architecture, dense
 from imgcls.study import Augmentation, Network
 from imgcls.training import loop
 from imgcls.training.optimiser import learning_rate
-from imgcls.training.team import Team
 from imgcls.trials import Trial, best_trial
 
 NETWORK = Network(name="tiny", architecture=TINY, augmentation=Augmentation(flip=True, rotation=9))
@@ -104,17 +103,3 @@ def test_plateau_matches_torch():
 def test_cosine_warms_up_and_ends_at_zero():
     rates = [learning_rate(setting(lr=1, schedule="cosine"), p, []) for p in (0, 0.1, 0.55, 1)]
     assert rates == pytest.approx([0.1, 1, 0.5, 0])
-
-
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-def test_a_model_trained_on_a_gpu_loads_on_a_cpu(tmp_path):
-    from helpers import learnable_pixels
-
-    from imgcls.features.encoder import Encoder
-    from imgcls.models.network import load_net
-
-    assert finished(tmp_path, team=Team(torch.device("cuda")), epochs=10).val["accuracy"] == 1
-    net = load_net(TINY, Encoder(TINY, str(next(tmp_path.rglob("t.safetensors"))), 1).load())
-    pixels, labels = learnable_pixels(TINY, 7, first=1000)
-    assert net(torch.tensor(pixels)).argmax(1).tolist() == labels.tolist()
