@@ -25,7 +25,7 @@ from imgcls.hardware import map_in_threads
 HERE = Path(__file__).parent
 ENVIRONMENTS = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "imgcls-benchmarks"
 REQUIREMENTS = {
-    "fastai": ["torch==2.16.0", "torchvision==0.29.2", "fastai==2.8.12", "timm"],
+    "fastai": ["torch==2.14.1", "torchvision==0.29.1", "fastai==2.8.12", "timm"],
     "autogluon": ["autogluon.multimodal==1.6.3", "torch==2.10.*", "torchvision==0.25.*"],
     "keras": ["tensorflow-cpu==2.21.*", "pillow", "scipy", "pandas"],
 }

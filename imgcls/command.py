@@ -25,7 +25,7 @@ def new_app(name: str, summary: str) -> App:
 
 def run_app(app: App) -> None:
     try:
-        app()
+        app(sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

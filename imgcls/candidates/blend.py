@@ -1,7 +1,7 @@
 """Means of two candidates' calibrated logits: on one pass of a backbone, or on two backbones."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from imgcls.models.architecture import Architecture
 from imgcls.models.engine import BIAS, PARTNER, WEIGHT
 from imgcls.planning import costs
 from imgcls.planning.offers import Offer, Step
+from imgcls.targets import Targets
 from imgcls.training.gauges import work_of
 from imgcls.training.patch_fits import LEAST_STEPS
 
@@ -71,13 +72,7 @@ class Ensemble:
         if had and described.items() <= had.params.items():
             return []
         rows, *both = (part[:CHECKED_PHOTOS] for part in _shared(first, second))
-        labels, targets = bench.split.labels[rows], bench.targets
-        alone, other = (targets.calibrated(logits, labels) for logits in both)
-        merit, together = (
-            targets.merit(labels, targets.probabilities(logits))
-            for logits in (alone, targets.calibrated(alone + other, labels))
-        )
-        if together <= merit:
+        if not _gains(bench.targets, bench.split.labels[rows], both):
             return []
         architecture = replace(first.architecture, partner=second.architecture)
         return [
@@ -191,3 +186,13 @@ def _mean(
         fit=fit,
         nested=nested,
     )
+
+
+def _gains(targets: Targets, labels: np.ndarray, both: Sequence[np.ndarray]) -> bool:
+    """Whether the mean of two sets of logits fits the labels better than the first does."""
+    alone, other = (targets.calibrated(logits, labels) for logits in both)
+    merit, together = (
+        targets.merit(labels, targets.probabilities(logits))
+        for logits in (alone, targets.calibrated(alone + other, labels))
+    )
+    return together > merit

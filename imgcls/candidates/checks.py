@@ -8,7 +8,7 @@ import numpy as np
 
 from imgcls.data.split import Split
 from imgcls.evaluation.nested import CHECKED_PHOTOS, FOLDS, Nested, Nesting
-from imgcls.models.estimators import Projection
+from imgcls.models.fitted import Projection
 from imgcls.study import Estimator
 from imgcls.training.fits import Fit, Matrix, Scored, run_in_threads
 

@@ -17,7 +17,8 @@ from imgcls.errors import UnsuitedError
 from imgcls.evaluation.nested import CHECKED_PHOTOS
 from imgcls.features.bank import Features
 from imgcls.models.engine import BIAS, WEIGHT
-from imgcls.models.estimators import Projection, fit_estimator, fit_linear
+from imgcls.models.estimators import fit_estimator, fit_linear
+from imgcls.models.fitted import Projection
 from imgcls.planning import costs
 from imgcls.planning.offers import Offer, Standing, Step
 from imgcls.study import Estimator

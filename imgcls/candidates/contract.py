@@ -2,19 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from imgcls.bench import Bench
 from imgcls.evaluation.nested import Nested
 from imgcls.models.architecture import Architecture
+from imgcls.models.fitted import FittedEstimator
 from imgcls.models.transformers import transformer_of
 from imgcls.planning.offers import Offer, Step
 from imgcls.trials import Trial
-
-if TYPE_CHECKING:
-    from imgcls.models.estimators import FittedEstimator
 
 FAMILIAR_PHOTOS = 512  # whose features a model keeps
 
@@ -23,7 +21,7 @@ FAMILIAR_PHOTOS = 512  # whose features a model keeps
 class Trained:
     architecture: Architecture
     weights: dict[str, np.ndarray]
-    estimator: "FittedEstimator | None" = None
+    estimator: FittedEstimator | None = None
     estimator_params: dict[str, Any] | None = None
     rows: np.ndarray
     """The photos that it trained on."""

@@ -20,8 +20,9 @@ from imgcls.models.architecture import Architecture
 from imgcls.models.backbones import pretrained_config
 from imgcls.models.card import read_card
 from imgcls.models.engine import BIAS, WEIGHT
-from imgcls.models.estimators import Projection, fit_linear
+from imgcls.models.estimators import fit_linear
 from imgcls.models.files import WEIGHTS, read_model_files
+from imgcls.models.fitted import Projection
 from imgcls.planning import costs
 from imgcls.planning.offers import Offer, Step
 from imgcls.study import Augmentation, Network, Range, Setting

@@ -16,7 +16,7 @@ from imgcls.candidates.probe import OnBestProbe, Probe
 from imgcls.errors import ImgclsError
 from imgcls.models.architecture import Backbone
 from imgcls.models.backbones import pretrained_config
-from imgcls.models.estimators import Projection
+from imgcls.models.fitted import Projection
 from imgcls.options import Options
 from imgcls.study import Estimator, Study
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import IO, Any
 
 from imgcls import storage
+from imgcls.data.layouts.sheets import coco_checksum, is_drawn_by_a_model
 from imgcls.inference.classifier import Prediction
 from imgcls.outputs import check_output, writing_output
 
@@ -47,7 +48,7 @@ class CocoFile:
             "images": self._images,
             "annotations": self._annotations,
         }
-        info = {"description": f"Drawn by {self._model}", "checksum": _checksum(content)}
+        info = {"description": f"Drawn by {self._model}", "checksum": coco_checksum(content)}
         with writing_output(self.location, _is_unchanged) as partial:
             partial.write_text(json.dumps({"info": info, **content}))
         return self.location
@@ -57,14 +58,8 @@ def _rooted(path: str) -> str:
     return "/" + storage.absolute(path).lstrip("/")
 
 
-def _checksum(content: dict[str, Any]) -> str:
-    return storage.content_key(json.dumps(content))
-
-
 def _is_unchanged(file: IO[bytes]) -> bool:
-    """Outlines that someone has corrected are their work."""
     try:
-        content = json.load(file)
-        return content.pop("info")["checksum"] == _checksum(content)
-    except (ValueError, KeyError, TypeError, AttributeError):
+        return is_drawn_by_a_model(json.load(file))
+    except (ValueError, AttributeError):
         return False

@@ -2,7 +2,6 @@
 
 import functools
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,12 +16,10 @@ from imgcls.models.engine import (
     open_engine,
     parts_of,
 )
+from imgcls.models.fitted import FittedEstimator
 from imgcls.models.gpu import has_gpu
 from imgcls.targets import Targets
 from imgcls.targets.maps import shown_classes
-
-if TYPE_CHECKING:
-    from imgcls.models.estimators import FittedEstimator
 
 
 @dataclass
@@ -30,7 +27,7 @@ class Model:
     card: Card
     weights: Weights
     """The network's. For an estimator it has no output layer, and only gives the features."""
-    estimator: "FittedEstimator | None" = None
+    estimator: FittedEstimator | None = None
     familiar: np.ndarray | None = None
     """Features of a sample of the training photos."""
     seen: Seen | None = None

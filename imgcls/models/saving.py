@@ -1,7 +1,5 @@
 """Saving and loading models. No file holds a pickle, so loading runs nothing from the model."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import safetensors.numpy
 
@@ -17,23 +15,19 @@ from imgcls.models.files import (
     read_model_files,
     write_model_files,
 )
+from imgcls.models.fitted import FittedEstimator, Projection
 from imgcls.models.model import Model
-
-if TYPE_CHECKING:
-    from imgcls.models.estimators import FittedEstimator
+from imgcls.models.skops_files import arrays_in
 
 EXTRA = "extra."
-TRUSTED_TYPES = ["sklearn.tree._tree.Tree"]
+FITTED = "estimator."
 
 
 def save_model(model: Model, folder: str) -> int:
     """Returns the size in bytes."""
     extras, files = {"familiar": model.familiar}, {}
     if fitted := model.estimator:
-        import skops.io
-
-        extras |= vars(fitted.projection) | {"support": fitted.support}
-        files[ESTIMATOR] = skops.io.dumps(fitted.estimator)
+        extras |= vars(fitted.projection) | {FITTED + k: v for k, v in fitted.arrays.items()}
     arrays = {**model.weights, **{EXTRA + k: v for k, v in extras.items() if v is not None}}
     files[WEIGHTS] = safetensors.numpy.save(
         {k: np.asarray(v, order="C") for k, v in arrays.items()}
@@ -56,31 +50,24 @@ def load_model(location: str) -> Model:
     names = [name for name in weights if name.startswith(EXTRA)]
     extras = {name.removeprefix(EXTRA): weights.pop(name) for name in names}
     try:
-        estimator = _load_estimator(files[ESTIMATOR], card, extras) if card.estimator else None
+        estimator = _load_estimator(card, extras, files.get(ESTIMATOR)) if card.estimator else None
         seen = Seen.from_bytes(files[SEEN]) if SEEN in files else None
         model = Model(card, weights, estimator, extras.get("familiar"), seen)
         blank = np.zeros((1, *card.architecture.preprocessing.shape), np.uint8)
-        outputs = model.quickest.run(blank).logits.shape[1]
+        outputs = model.through(model.quickest, blank).logits.shape[1]
     except ImgclsError:
         raise
     except Exception as error:
         raise damaged(folder, describe(error)) from None
-    if not estimator and outputs != len(card.classes):
+    if outputs != len(card.classes):
         raise damaged(folder, f"it has {outputs} outputs and {len(card.classes)} classes")
     return model
 
 
-def _load_estimator(content: bytes, card: Card, extras: dict) -> "FittedEstimator":
-    import skops.io
-
-    from imgcls.models.estimators import FittedEstimator, Projection
-
+def _load_estimator(card: Card, extras: dict, skops: bytes | None) -> FittedEstimator:
     assert card.estimator
-    estimator = skops.io.loads(content, trusted=TRUSTED_TYPES)
-    return FittedEstimator(
-        Projection(extras["mean"], extras["scale"], extras.get("components")),
-        estimator,
-        len(card.classes),
-        card.estimator.get("kernel"),
-        extras.get("support"),
-    )
+    arrays = {k.removeprefix(FITTED): v for k, v in extras.items() if k.startswith(FITTED)}
+    if skops:
+        arrays = arrays_in(skops, card.estimator["family"], extras.get("support"))
+    projection = Projection(extras["mean"], extras["scale"], extras.get("components"))
+    return FittedEstimator(projection, card.estimator, arrays, len(card.classes))

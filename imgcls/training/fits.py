@@ -65,7 +65,8 @@ class Fit:
         return f"fold{self.fold}-pca{self.components or 0}"
 
     def run(self, matrix: Matrix) -> Scored:
-        from imgcls.models.estimators import Projection, score_grid
+        from imgcls.models.estimators import score_grid
+        from imgcls.models.fitted import Projection
 
         held, started = np.isin(matrix.folds, (self.fold, self.second_fold)), time.time()
         kept = matrix.learnable & ~held

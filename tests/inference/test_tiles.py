@@ -39,7 +39,7 @@ def test_second_looks_go_to_the_seams_in_doubt():
         canvas.add(np.multiply(place, 16), np.float32(-9))
     canvas.total[15:17, 15:17] = canvas.total[40, 47:49] = 0
     places = [(y, x) for y in starts for x in starts if y % 16 or x % 16]
-    assert sorted(canvas.most_telling(places, 2)) == [(8, 8), (32, 40)]
+    assert sorted(canvas.most_telling(places, 2, targets_for(["a", "b"]))) == [(8, 8), (32, 40)]
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,8 @@ from imgcls.data.cache import write_cached
 from imgcls.features.encoder import Encoder
 from imgcls.models.architecture import FLATTEN, Architecture, Backbone
 from imgcls.models.catalog import ARCHITECTURES
-from imgcls.models.estimators import Projection, fit_estimator, score_grid
+from imgcls.models.estimators import fit_estimator, score_grid
+from imgcls.models.fitted import Projection
 from imgcls.models.network import Net, weights_of
 from imgcls.models.saving import save_model
 from imgcls.study import Network
@@ -36,7 +37,7 @@ def assert_reloads(model, pixels, folder):
     found = [list(p.probabilities.values()) for p in imgcls.load(folder).predict(list(pixels))]
     np.testing.assert_allclose(found, model.probabilities(model.outputs(pixels)[1]), atol=1e-6)
     np.testing.assert_allclose(np.sum(found, axis=1), 1)
-    assert {path.suffix for path in folder.iterdir()} <= {".json", ".safetensors", ".skops"}
+    assert {path.suffix for path in folder.iterdir()} <= {".json", ".safetensors"}
 
 
 @pytest.mark.parametrize("name", NETWORKS)

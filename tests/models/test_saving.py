@@ -1,19 +1,16 @@
 import hashlib
 import json
-import os
 
 import numpy as np
 import pytest
 import safetensors.numpy
 import scipy.special
-import skops.io
 from helpers import saved_model, untrained_model
 
 import imgcls
 from imgcls import ImgclsError, storage
 from imgcls.models.architecture import Architecture, Backbone
 from imgcls.models.backbones import fetch_weights
-from imgcls.models.network import Net, weights_of
 from imgcls.models.saving import save_model
 
 
@@ -71,18 +68,6 @@ def test_a_model_cannot_name_outside_code(tmp_path):
     architecture = edit_card(saved_model(tmp_path))["architecture"]
     edit_card(tmp_path, architecture=architecture | {"backbone": {"name": f"local-dir:{tmp_path}"}})
     with pytest.raises(ImgclsError, match="not a timm model"):
-        imgcls.load(tmp_path)
-
-
-def test_an_estimator_file_cannot_hold_a_function(tmp_path):
-    model = untrained_model()
-    model.weights = weights_of(Net(model.card.architecture, 0))
-    save_model(model, str(tmp_path))
-    files = edit_card(tmp_path)["files"]
-    (tmp_path / "estimator.skops").write_bytes(content := skops.io.dumps(os.getcwd))
-    files["estimator.skops"] = hashlib.sha256(content).hexdigest()
-    edit_card(tmp_path, estimator={"family": "knn"}, files=files)
-    with pytest.raises(ImgclsError, match="Untrusted"):
         imgcls.load(tmp_path)
 
 

@@ -60,7 +60,7 @@ def test_a_stored_run_is_listed_reported_and_exported(stored):
     in_process("export", "run/models/cnn", "--onnx", "m.onnx")
     card, then = imgcls.load("run/models/cnn").card, read_csv("predicted/cnn.csv")
     pixels = np.stack([card.architecture.preprocessing.read(r["path"], card.tones) for r in then])
-    (found,) = onnxruntime.InferenceSession("m.onnx").run(None, {"pixels": pixels})
+    found = onnxruntime.InferenceSession("m.onnx").run(None, {"pixels": pixels})[0]
     assert [card.classes[i] for i in found.argmax(1)] == [r["label"].lstrip("'") for r in then]
 
 

@@ -18,7 +18,8 @@ from imgcls.data.split import Shares
 from imgcls.data.splitting import make_split
 from imgcls.evaluation.nested import nested_scores
 from imgcls.inference.evaluate import evaluate
-from imgcls.models.estimators import Projection, fit_linear
+from imgcls.models.estimators import fit_linear
+from imgcls.models.fitted import Projection
 from imgcls.study import Estimator
 
 KNN = Estimator(name="knn", family="knn", features=PIXELS, grid={"k": (1, 3, 9)})

@@ -1,6 +1,5 @@
 """Patch heads and blends, their tokens, and the speed that a user asks for."""
 
-import itertools
 from pathlib import Path
 
 import numpy as np
@@ -124,8 +123,7 @@ def test_an_ensemble_joins_two_backbones(tmp_path, monkeypatch):
     )
     options = tiny_backbone(tmp_path)
     options["models"] += f",test_resnet={tmp_path}/r.safetensors"
-    falling = itertools.count(step=-1)  # so that the mean always seems to gain
-    monkeypatch.setattr("imgcls.candidates.blend.soft_f1", lambda *_: next(falling))
+    monkeypatch.setattr("imgcls.candidates.blend._gains", lambda *_: True)
     run = search(hard_photos(tmp_path / "data"), **options)
     members = entries(run)["ensemble"]["params"]["members"].split(" + ")
     assert {name.partition("-")[0] for name in members} == {"test_vit", "test_resnet"}

@@ -168,7 +168,20 @@ def _from_json(location: str, text: str) -> Sheet:
     return Sheet(location, header, rows, [n for n, _ in records], unreviewed=unreviewed)
 
 
+def coco_checksum(coco: dict[str, Any]) -> str:
+    return storage.content_key(json.dumps({k: v for k, v in coco.items() if k != "info"}))
+
+
+def is_drawn_by_a_model(coco: dict[str, Any]) -> bool:
+    """As `predict --tile` wrote it. Outlines that someone has corrected are their work."""
+    return isinstance(info := coco.get("info"), dict) and info.get("checksum") == coco_checksum(
+        coco
+    )
+
+
 def _from_coco(location: str, coco: dict[str, Any]) -> Sheet:
+    if is_drawn_by_a_model(coco):
+        raise NotAboutPhotosError(f"{location} holds a model's predictions, and no labels.")
     try:
         names = {str(one["id"]): class_name(str(one["name"])) for one in coco["categories"]}
         shown: dict[str, list[str]] = {str(image["id"]): [] for image in coco["images"]}
