@@ -4,6 +4,7 @@ With SECONDS it starts as many epochs as fit in them. With a `labels` column it 
 """
 
 import json
+import multiprocessing
 import math
 import sys
 import time
@@ -12,6 +13,8 @@ started = time.perf_counter()
 
 import pandas as pd  # noqa: E402
 from fastai.vision.all import ImageDataLoaders, Resize, aug_transforms, vision_learner  # noqa: E402
+
+multiprocessing.set_start_method("fork")  # or each loader worker would run this file again
 
 split = pd.read_csv(sys.argv[1], dtype=str, keep_default_na=False)
 known, test = split[split.split != "test"].copy(), split[split.split == "test"]

@@ -227,13 +227,14 @@ def test_a_sample_grows_when_time_is_left():
     assert world.results["small"][1:] == (224, 100_000)
 
 
-def test_a_trial_too_long_for_one_gpu_runs_across_all():
-    def placement(photos):
-        world = World(MACHINES["2x4 GPUs"], photos, 3600).run()
-        return next(s.placement for s, _, _ in world.steps if s.offer.candidate == "cnn")
+def test_a_trial_too_long_for_one_gpu_runs_across_all_if_its_steps_are_long():
+    def placement(photos, slowness):
+        world = World(MACHINES["2x4 GPUs"], photos, 3600, slowness).run()
+        found = next(s.placement for s, _, _ in world.steps if s.offer.candidate == "cnn")
+        return found.workers, found.concurrent
 
-    assert (placement(2400).workers, placement(2400).concurrent) == (1, 16)
-    assert (placement(10**6).workers, placement(10**6).concurrent) == (8, 1)
+    assert placement(2400, 1) == (1, 16)
+    assert (placement(10**6, 1), placement(10**6, 10)) == ((1, 1), (8, 1))
 
 
 @pytest.mark.parametrize("budget", [90, 180, 300, 600])
