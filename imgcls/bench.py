@@ -24,7 +24,7 @@ from imgcls.terminal import Terminal
 from imgcls.training import gauges
 from imgcls.trials import TrialStore
 
-LEAST_PHOTOS, LEAST_PER_CLASS = 300, 20
+LEAST_PHOTOS, LEAST_PER_CLASS, MOST_CHECKED = 300, 20, 1000
 DECODED_TO_MEASURE, BLOCKS_TO_MEASURE = 6, 3
 
 
@@ -73,7 +73,14 @@ class Bench:
         least = min(max(LEAST_PHOTOS * 2 // self.classes, 2), LEAST_PER_CLASS)
         least = max([least, *map(positives_needed, self.options.recall_targets().values())])
         rows = self.split.in_sampling_order(self.split.rows(*splits), least)
-        return rows, min(len(rows), max(LEAST_PHOTOS, least * self.classes * len(splits)))
+        count = max(LEAST_PHOTOS, least * self.classes * len(splits))
+        if (checked := self.split.checked) and splits != ("test",):
+            is_checked = np.array(
+                [digest in checked for digest in self.split.digests[rows[count:]]], bool
+            )
+            rows[count:] = rows[count:][np.argsort(~is_checked, kind="stable")]
+            count += min(int(is_checked.sum()), MOST_CHECKED)
+        return rows, min(len(rows), count)
 
     def held_out(self, split: str) -> np.ndarray:
         """All of the test or validation rows, unless scoring so many would waste the budget."""

@@ -177,6 +177,62 @@ def evaluate(
 
 
 @app.command
+def review(run: str, paths: list[str] | None = None, /, *, port: int = 0) -> None:
+    """Check doubtful labels and label the most useful new photos, on a page on this machine.
+
+    Parameters
+    ----------
+    run
+        A run's folder or s3:// address, or its name in the results folder.
+    paths
+        Files and folders of new photos.
+    port
+        The port to listen on, on 127.0.0.1. Default: a free one.
+    """
+    from imgcls.review.server import serve
+    from imgcls.run import open_run
+
+    keep_freed_memory()
+    serve(open_run(run), paths or [], port)
+
+
+@app.command
+def compare(
+    old: str,
+    new: str,
+    data: str | None = None,
+    /,
+    *,
+    labels: str | None = None,
+    skip: str | None = None,
+    json: bool = False,
+) -> None:
+    """Say whether a new model is better than an old one, on photos that neither trained on.
+
+    Parameters
+    ----------
+    old
+        A run's folder or name, or a saved model's folder.
+    new
+        Likewise.
+    data
+        Labelled photos. Default: the later run's test photos, with its corrections.
+    labels
+        Where the labels are, if that is unclear: folders, subfolders, names, or a file's column.
+    skip
+        Comma-separated folders or files of the data to leave out.
+    json
+        Print only JSON.
+    """
+    from imgcls.inference.compare import compare
+    from imgcls.report.text import describe_comparison
+
+    keep_freed_memory()
+    result = compare(old, new, data, labels, listed(skip))
+    print(json_format.dumps(result, indent=1) if json else "\n".join(describe_comparison(result)))
+
+
+@app.command
 def export(model: str, /, *, onnx: str, int8: bool = False, photos: str | None = None) -> None:
     """Write a model as one ONNX file, checked against the original.
 

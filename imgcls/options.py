@@ -24,6 +24,8 @@ class Options:
     """The run's name. Default: the study and the time."""
     resume: bool = False
     """Continue the run given by --name."""
+    after: str | None = None
+    """An earlier run: keep its splits, apply its corrections, and train its winner again."""
     models: str | None = None
     """Comma-separated candidates, timm names, TIMM_NAME=WEIGHTS_FILE, knn, svm or forest."""
     labels: str | None = None
@@ -79,6 +81,8 @@ class Options:
             raise ImgclsError("--resume needs --name: the run to continue.")
         if self.name is not None and not re.fullmatch(r"[^./\\][^/\\]*", self.name):
             raise ImgclsError(f"--name {self.name!r} must be a plain folder name, with no slash.")
+        if self.after is not None:  # from Python it may be a Run or a Path
+            object.__setattr__(self, "after", os.fspath(self.after))
         self.budget_seconds()
         self.recall_targets()
 

@@ -4,8 +4,8 @@ With SECONDS it starts as many epochs as fit in them. With a `labels` column it 
 """
 
 import json
-import multiprocessing
 import math
+import multiprocessing
 import sys
 import time
 

@@ -95,7 +95,8 @@ class Classical:
             bench.terminal.doing(f"Refitting {self.name}")
             x = (views if learnable.all() else views[:, learnable]).reshape(-1, views.shape[2])
             y = np.concatenate([labels[learnable]] * len(views))
-            encoder, fitted = Features.quickest(bench, spec.features).encoder, None
+            plain = Features.quickest(bench, spec.features)
+            encoder, fitted = plain.encoder, None
             weights = encoder.load()
             if spec.family == "linear":
                 path = [penalty for penalty in spec.grid["C"] if penalty <= params["C"]]
@@ -115,6 +116,7 @@ class Classical:
                 val_features=views[0, np.flatnonzero(is_val)[:FOLDED_PHOTOS]],
                 test_logits=logits,
                 is_int8=encoder.int8,
+                feature_store=plain.place_in_cache,
                 seconds_after_net=(time.perf_counter() - started) / len(test),
             )
 

@@ -32,6 +32,8 @@ class Trained:
     """For `Split.scored`."""
     is_int8: bool = False
     """Of the encoder behind its features and logits."""
+    feature_store: str | None = None
+    """Where in the cache its photos' features lie, if its encoder is frozen."""
     seconds_after_net: float = 0
     """For each photo that is predicted."""
 

@@ -45,6 +45,8 @@ def augmentation_for(classes: Sequence[str]) -> Augmentation:
 @dataclass(frozen=True)
 class Finetune:
     patch: Patch
+    lr: float | None = None
+    """If an earlier run has found it."""
 
     @property
     def name(self) -> str:
@@ -61,9 +63,10 @@ class Finetune:
             seen = min(min(least, epochs) * base.photos, ENOUGH_STEPS * base.batch_size)
             offer = replace(
                 costs.at_depth(base, TAIL, depth),
-                standing="optional",
+                standing="asked" if self.lr else "optional",
                 variant=(start, architecture.size, architecture.blocks, depth),
                 promise=result.score + HOPE,
+                follows=bool(self.lr),
                 rounds=epochs,
                 least_seen=seen,
                 least_photos=int(min(base.photos, max(seen, result.photos))),
@@ -104,8 +107,8 @@ class Finetune:
         return Network(
             name=self.name,
             architecture=architecture,
-            reference=replace(setting, lr=lr, epochs=epochs),
-            search={"lr": Range(lr / 10, lr * 3, log=True)},
+            reference=replace(setting, lr=self.lr or lr, epochs=epochs),
+            search={} if self.lr else {"lr": Range(lr / 10, lr * 3, log=True)},
             augmentation=augmentation_for(bench.split.classes),
         ).with_options(bench.options)
 

@@ -36,6 +36,12 @@ EPOCHS = (4, 1)  # the second if time is short
 @dataclass(frozen=True)
 class Patch:
     probe: Probe
+    poolings: tuple[int | None, ...] = POOLINGS
+    """Just one repeats an earlier head, on the probe's only way and without waiting for it."""
+
+    @property
+    def is_settled(self) -> bool:
+        return len(self.poolings) == 1
 
     @property
     def name(self) -> str:
@@ -52,15 +58,20 @@ class Patch:
         return f"{self.name}, at full depth"
 
     def offers(self, bench: Bench) -> list[Offer]:
-        encoder = self.probe.encoder(bench)
+        encoder, (every, least) = self.probe.encoder(bench), bench.in_turn("train", "val")
+        count = bench.results[self.probe.name].photos if encoder else 0
+        if self.is_settled and not encoder:
+            ((size, blocks),) = self.probe.ways
+            encoder = Architecture(size=size, backbone=self.probe.backbone, blocks=blocks)
+            count = max(least, round(self.probe.share * len(every)))
         if not (encoder and (room := room_for_patches(bench, encoder))):
             return []
-        rows = _rows(bench, encoder, min(room, bench.results[self.probe.name].photos))
+        rows = _rows(bench, encoder, min(room, count))
         photos, earlier = len(rows), bench.results.get(self.name)
         is_on_it = earlier and _source_params(encoder).items() <= earlier.params.items()
         if earlier and is_on_it and photos < WORTH_REPEATING * earlier.photos:
             return []
-        features, exits = Features.quickest(bench, encoder), with_earlier_exits(encoder)
+        features, exits = Features.quickest(bench, encoder), self._exits(encoder)
         needed = np.r_[rows, bench.split.scored]
         lacking = len(needed) - features.count_cached(needed, "tokens")
         offers = []
@@ -80,7 +91,7 @@ class Patch:
                 least_seen=photos,
                 prepare=tuple(Load(task, units * lacking) for task, units in features.loads),
                 learn=patch_work(
-                    bench, encoder, len(POOLINGS) * steps_for(photos, epochs) / photos
+                    bench, encoder, len(self.poolings) * steps_for(photos, epochs) / photos
                 ),
                 score=(*bench.settling(encoder), patch_work(bench, encoder, nested)),
                 predict=bench.predicting(exits[0], features.int8),
@@ -91,7 +102,7 @@ class Patch:
 
     def search(self, bench: Bench, step: Step) -> Finding:
         (encoder, epochs), split = step.offer.variant, bench.split
-        rows, exits = _rows(bench, encoder, step.photos), with_earlier_exits(encoder)
+        rows, exits = _rows(bench, encoder, step.photos), self._exits(encoder)
         # The deepest first: if tokens are missing, its pass gives the others' too.
         tokens = {each.blocks: Features.quickest(bench, each).tokens(rows) for each in exits[::-1]}
         if step.on_tune:  # each trial reads its own, and a copy leaves them behind
@@ -109,11 +120,11 @@ class Patch:
                 teaches=np.stack(list(teaches.values()), axis=1),
                 steps=steps_for(len(rows), epochs),
                 seed=bench.options.seed,
-                threads=1 if step.on_tune else max(1, cores() // (len(POOLINGS) * len(exits))),
+                threads=1 if step.on_tune else max(1, cores() // (len(self.poolings) * len(exits))),
                 start_by=math.inf if each is exits[0] else step.encode_by,
             )
             for each in exits
-            for patches in patch_heads(bench, len(teaches))
+            for patches in patch_heads(bench, len(teaches), self.poolings)
         ]
         bench.terminal.doing(f"Cross-validating {self.name}")
         done = fit_heads(bench, self.name, fits, tokens, step.on_tune)
@@ -144,6 +155,9 @@ class Patch:
             bench.findings[self.at_full_depth] = best_of(whole, self.name, note)
         found = best_of(heads, self.name, note)
         return replace(found, params=found.params | _source_params(encoder))
+
+    def _exits(self, encoder: Architecture) -> list[Architecture]:
+        return [encoder] if self.is_settled else with_earlier_exits(encoder)
 
 
 def _rows(bench: Bench, encoder: Architecture, count: int) -> np.ndarray:

@@ -98,6 +98,7 @@ class FittedHead:
             val_features=val,
             test_logits=gain * member_logits(head, features.tokens(split.scored)).mean(axis=1),
             is_int8=features.int8,
+            feature_store=features.place_in_cache,
         )
 
     @functools.cached_property

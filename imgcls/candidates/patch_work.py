@@ -21,11 +21,13 @@ MOST_CLASSES = 40  # each patch has a logit for each in each member, so more are
 NESTED_COST = 3  # fifteen members, in place of five
 
 
-def patch_heads(bench: Bench, members: int = TRAINING_FOLDS + 1) -> list[Patches]:
+def patch_heads(
+    bench: Bench, members: int = TRAINING_FOLDS + 1, poolings: Sequence[int | None] = POOLINGS
+) -> list[Patches]:
     background = bench.targets.zeroed(bench.options.background)
     width = max(2 * bench.classes, LEAST_WIDTH)
     return [
-        Patches(members=members, width=width, strongest=n, background=background) for n in POOLINGS
+        Patches(members=members, width=width, strongest=n, background=background) for n in poolings
     ]
 
 

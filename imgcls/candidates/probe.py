@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -31,6 +31,8 @@ class Probe:
     """Best first: an image size, and how many blocks run if not all."""
     standing: Standing
     needs: Literal["a GPU", "large photos"] | None = None
+    share: float = 1
+    """Of the photos, the most that it takes."""
 
     @property
     def name(self) -> str:
@@ -38,10 +40,12 @@ class Probe:
 
     def encoder(self, bench: Bench) -> Architecture | None:
         """That of its result so far."""
-        if not (result := bench.results.get(self.name)):
-            return None
-        whole = Architecture(size=result.params["image_size"], backbone=self.backbone)
-        blocks = result.params.get("blocks")
+        result = bench.results.get(self.name)
+        return self.encoder_for(result.params) if result else None
+
+    def encoder_for(self, params: Mapping[str, Any]) -> Architecture:
+        whole = Architecture(size=params["image_size"], backbone=self.backbone)
+        blocks = params.get("blocks")
         return (
             whole
             if encoder_params(whole).get("blocks") == blocks
@@ -53,7 +57,10 @@ class Probe:
         lead = max((result.score for result in bench.results.values()), default=1)
         for encoder in self._encoders(bench):
             offer = self._on(encoder).offer(bench, self.standing)
-            offer = replace(offer, variant=encoder, leaves=least_patch_work(bench, encoder))
+            photos = max(offer.least_photos, round(self.share * offer.photos))
+            offer = replace(
+                offer, photos=photos, variant=encoder, leaves=least_patch_work(bench, encoder)
+            )
             least = LEAST_AFTER_ANOTHER.get(self.standing, 0) * bool(bench.results)
             promise = lead + HOPE_OF_LARGER * (self.standing != "first")
             if earlier and (had := self.encoder(bench)):

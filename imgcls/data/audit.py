@@ -111,8 +111,10 @@ def audit(
     cache: str,
     advance: Callable[[], None] = lambda: None,
     look: Onlooker | None = None,
+    correct: Callable[[list[Photo]], tuple[list[Photo], list[Skipped]]] | None = None,
 ) -> Audit:
     photos, unreadable = inspect_photos(manifest.entries, manifest.source, cache, advance, look)
+    photos, left_out_by_hand = correct(photos) if correct else (photos, [])
     photos, merged = with_all_labels(photos, manifest.multi_label)
     by_picture = defaultdict(list)
     for photo in photos:
@@ -126,7 +128,7 @@ def audit(
     return Audit(
         manifest.source,
         sorted(photos, key=lambda photo: (photo.digest, photo.path)),
-        manifest.skipped + unreadable + merged,
+        manifest.skipped + unreadable + left_out_by_hand + merged,
         [[photo.path for photo in members] for members in copies],
         conflicts,
         manifest.reading,

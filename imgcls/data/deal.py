@@ -23,11 +23,13 @@ def deal(
     drawn: np.ndarray,
     shares: Sequence[float],
     slack: float,
+    pinned: np.ndarray | None = None,
 ) -> np.ndarray:
     """Each photo's part. `groups` number the rows of `drawn`, and the last part is for training.
 
     `pairs` are photos and their classes. A group leaves the part of its lot only to give a class a
-    place in every part, or to bring a part within `slack` of its share of a class.
+    place in every part, or to bring a part within `slack` of its share of a class. `pinned` gives
+    the part of each group that must stay in one, and -1 for the others.
     """
     if len(shares) == 1:
         return np.zeros(len(groups), int)
@@ -38,6 +40,8 @@ def deal(
     parts = np.where(
         is_large, len(shares) - 1, np.searchsorted(np.cumsum(shares[:-1]), drawn[:, 0])
     )
+    pinned = np.full(len(parts), -1) if pinned is None else pinned
+    parts = np.where(pinned < 0, parts, pinned)
     turns = drawn[:, 1] + is_large * largest_share.round(1) * 10
     counts = _weights(counts, np.bincount(groups), len(shares))
     by_class, wanted = counts.tocsc(), np.array(shares)[:, None]
@@ -55,6 +59,7 @@ def deal(
     for _ in range(PASSES):
         for label in present[np.argsort(totals[present], kind="stable")]:
             holders = by_class.indices[by_class.indptr[label] : by_class.indptr[label + 1]]
+            holders = holders[pinned[holders] < 0]
             for group in holders[np.argsort(turns[holders])]:
                 if fault(held[:, [label]], np.array([label])) < 1e-9:
                     break

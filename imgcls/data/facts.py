@@ -34,6 +34,12 @@ def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
+def digest_at(path: str) -> str | None:
+    with contextlib.suppress(UnreadableImageError), reading_image_file(path) as content:
+        return digest_of(content)
+    return None
+
+
 def gather_facts(
     paths: Sequence[str],
     source: str,

@@ -65,6 +65,17 @@ def find_groups(
     return groups
 
 
+def alike_sets(photos: Sequence[Photo], matches: Matches) -> dict[str, str]:
+    """By digest, a key for each small set of sure shots of one thing."""
+    position = {photo.digest: at for at, photo in enumerate(photos)}
+    sure = [(a, b) for a, b, n in matches.pairs if n >= SURE and {a, b} <= position.keys()]
+    pairs = np.array([(position[a], position[b]) for a, b in sure], int).reshape(-1, 2)
+    sets = components(len(photos), np.r_[pairs, sharing(photo.scene for photo in photos)])
+    sizes = np.bincount(sets)[sets]
+    few = np.flatnonzero((sizes > 1) & (sizes <= SMALL_GROUP[0]))
+    return {photos[at].digest: str(sets[at]) for at in few}
+
+
 def sharing(keys: Iterable[Hashable]) -> np.ndarray:
     """Pairs that join each position to the first with its key. None is no key."""
     first: dict[Hashable, int] = {}

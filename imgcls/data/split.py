@@ -17,6 +17,7 @@ FEW_GROUPS, FEW_OF_A_CLASS, PLENTY_OF_GROUPS = 5, 3, 100  # in the test split
 TWIN = "has a twin in training"
 OVERLAP = "overlaps a test photo"
 UNMATCHED = "no time to look for its twins"
+HAND_PICKED = "labelled in review, and in a test photo's group"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,19 @@ class Shares:
 
     val: float = 0.15
     test: float = 0.2
+
+
+@dataclass(frozen=True)
+class Pins:
+    """What an earlier run has settled."""
+
+    splits: Mapping[str, str] = field(default_factory=dict)
+    """By digest."""
+    hand_picked: frozenset[str] = frozenset()
+    """Digests. They were chosen and labelled beside a model's opinion, so they test nothing."""
+
+
+NO_PINS = Pins()
 
 
 @dataclass(frozen=True)
@@ -44,6 +58,10 @@ class Split:
     """By path, why a photo stays in its split but is not used. A `TWIN` is scored apart."""
     untested: frozenset[str] = frozenset()
     """The paths of test photos that the budget has no time to score."""
+    alike: Mapping[str, str] = field(default_factory=dict)
+    """By digest, a key that a few shots of one thing share."""
+    checked: frozenset[str] = frozenset()
+    """The digests of the photos whose labels someone has checked, which every sample takes."""
 
     @property
     def classes(self) -> list[str]:

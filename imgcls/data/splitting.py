@@ -10,8 +10,8 @@ import numpy as np
 from imgcls.data.audit import Photo
 from imgcls.data.deal import deal, lots
 from imgcls.data.entries import SPLITS, Skipped
-from imgcls.data.groups import NO_MATCHES, Groups, Matches, find_groups
-from imgcls.data.split import OVERLAP, TWIN, UNMATCHED, Shares, Split
+from imgcls.data.groups import NO_MATCHES, Groups, Matches, alike_sets, find_groups
+from imgcls.data.split import HAND_PICKED, NO_PINS, OVERLAP, TWIN, UNMATCHED, Pins, Shares, Split
 from imgcls.data.tones import Tones
 from imgcls.errors import ImgclsError
 from imgcls.targets import Targets, targets_in
@@ -37,6 +37,7 @@ def make_split(
     matches: Matches = NO_MATCHES,
     root: str = "",
     multi_label: bool = False,
+    pins: Pins = NO_PINS,
 ) -> Split:
     """`groups` is --groups, which sees paths from `root` on."""
     split = _unsplit(photos, multi_label)
@@ -45,19 +46,19 @@ def make_split(
     parts["train"] = 1 - sum(parts.values())
     _check_sizes(kept, targets, len(parts))
     found = find_groups(kept, groups, matches, root)
-    if not _fills(dealt := _dealt(split, found, parts, seed), split, len(parts)):
+    if not _fills(dealt := _dealt(split, found, parts, seed, pins), split, len(parts)):
         found = find_groups([replace(p, scene=None) for p in kept], groups, NO_MATCHES, root)
         found.notes.append(
             "The photos show too few things to split by, so the scores hold for these things only."
         )
-        if not _fills(dealt := _dealt(split, found, parts, seed), split, len(parts)):
+        if not _fills(dealt := _dealt(split, found, parts, seed, pins), split, len(parts)):
             raise ImgclsError(
                 f"The classes are in too few groups to fill {len(parts)} splits: add photos, or "
                 "pass --groups none if they are unrelated."
             )
     split = replace(split, photos=dealt, units=np.unique(found.units, return_inverse=True)[1])
-    split = _set_aside(split, found, matches)
-    return replace(split, notes=[*found.notes, *_concerns(split)])
+    split = _set_aside(split, found, matches, pins)
+    return replace(split, alike=alike_sets(kept, matches), notes=[*found.notes, *_concerns(split)])
 
 
 def recall_split(
@@ -119,7 +120,9 @@ def _check_sizes(photos: Sequence[Photo], targets: Targets, parts: int) -> None:
             )
 
 
-def _dealt(split: Split, groups: Groups, shares: Mapping[str, float], seed: int) -> list[Photo]:
+def _dealt(
+    split: Split, groups: Groups, shares: Mapping[str, float], seed: int, pins: Pins
+) -> list[Photo]:
     """A group draws its lot by its name, which more photos do not change, or else by content."""
     photos, titles = split.photos, dict[int, tuple[bool, str]]()
     for unit, name, photo in zip(units := groups.units.tolist(), groups.names, photos, strict=True):
@@ -129,7 +132,14 @@ def _dealt(split: Split, groups: Groups, shares: Mapping[str, float], seed: int)
     drawing, numbers = np.unique(groups.units[rows], return_inverse=True)
     pairs = split.targets.pairs(split.labels[rows])
     drawn = lots(seed, (titles[unit][1] for unit in drawing.tolist()))
-    parts = deal(numbers, pairs, drawn, list(shares.values()), SLACK).tolist()
+    # The parts end with training, so a group that any model has learnt from is never tested.
+    part_of = dict.fromkeys(SPLITS, len(splits) - 1) | {name: n for n, name in enumerate(splits)}
+    earlier = np.array([part_of.get(pins.splits.get(photos[row].digest, ""), -1) for row in rows])
+    np.maximum.at(pinned := np.full(len(drawing), -1), numbers, earlier)
+    picked = numbers[[photos[row].digest in pins.hand_picked for row in rows]]
+    pinned[picked[pinned[picked] < 0]] = len(splits) - 1
+    parts = deal(numbers, pairs, drawn, list(shares.values()), SLACK, pinned)
+    parts = np.where(earlier < 0, parts, earlier).tolist()
     given = {row: splits[part] for row, part in zip(rows, parts, strict=True)}
     return [
         replace(photo, split=given.get(row, photo.split), group=titles[units[row]][1])
@@ -147,9 +157,11 @@ def _fills(dealt: Sequence[Photo], before: Split, parts: int) -> bool:
     return is_learnt and sum(count == parts for count in places.values()) >= 2
 
 
-def _set_aside(split: Split, groups: Groups, matches: Matches) -> Split:
+def _set_aside(split: Split, groups: Groups, matches: Matches, pins: Pins) -> Split:
     photos, test = split.photos, split.rows("test")
     aside = {photo.path: UNMATCHED for photo in photos if photo.digest in matches.unmatched}
+    picked = (photos[row] for row in test if photos[row].digest in pins.hand_picked)
+    aside |= {photo.path: HAND_PICKED for photo in picked}
     is_tested = np.isin(groups.overlaps, test)
     others = groups.overlaps[~is_tested & is_tested[:, ::-1]]
     others = others[split.learnable(others)]
@@ -178,6 +190,11 @@ def _concerns(split: Split) -> Iterator[str]:
         )
     if aside[OVERLAP]:
         yield f"{aside[OVERLAP]:,} photos are not trained on, since they overlap a test photo."
+    if aside[HAND_PICKED]:
+        yield (
+            f"{aside[HAND_PICKED]:,} newly labelled photos are not used: they share a group with "
+            "test photos."
+        )
     if aside[UNMATCHED]:
         yield (
             f"{aside[UNMATCHED]:,} photos are not used: the budget is too short to look for their "

@@ -66,6 +66,10 @@ class Features:
         each = record_bytes(shape.side**2, shape.width) * len(self._exits)
         return int(TOKEN_SHARE * cache_limit() / each)
 
+    @property
+    def place_in_cache(self) -> str:
+        return self._store("features").folder.removeprefix(f"{self.bench.cache}/")
+
     def count_cached(self, rows: np.ndarray, kind: str = "features") -> int:
         return sum(map(bool, self._store(kind).find(self._digests(rows))))
 

@@ -33,7 +33,7 @@ def pull(run: Run, destination: str, model: str | None = None) -> None:
 
 def seen_in_run(model: str) -> Seen | None:
     """A model of format 1 has no record, but its run lists photos that may still be there."""
-    if run := _run_around(model):
+    if run := run_around(model):
         split = f"{run.path}/split.csv"
         with contextlib.suppress(ImgclsError):
             training = [entry for entry in read_manifest(split).entries if entry.split == "train"]
@@ -44,11 +44,11 @@ def seen_in_run(model: str) -> Seen | None:
 
 def tested_photos(model: str) -> list[str]:
     """Where the test photos were, if the model still lies in its run."""
-    rows = read_table(f"{run.path}/split.csv") if (run := _run_around(model)) else []
+    rows = read_table(f"{run.path}/split.csv") if (run := run_around(model)) else []
     return [row["path"] for row in rows if row.get("split") == "test"]
 
 
-def _run_around(model: str) -> Run | None:
+def run_around(model: str) -> Run | None:
     run = Run(re.sub(r"/(best|models/[^/]+)$", "", model))
     is_whole = all(storage.is_file(f"{run.path}/{name}") for name in ("split.csv", RUN_MARKER))
     return run if is_whole else None

@@ -16,7 +16,7 @@ from imgcls.report.canvas import styled
 from imgcls.report.evidence import SIDE
 from imgcls.report.html import render
 from imgcls.report.pictures import contact_sheet, data_address
-from imgcls.report.text import with_interval
+from imgcls.report.text import describe_changes, with_interval
 from imgcls.run import Run
 from imgcls.targets import targets_for
 from imgcls.targets.metrics import confusion_matrix
@@ -61,6 +61,8 @@ def write_report(run: Run) -> None:
             summary=summary,
             origin=origin,
             examples=examples,
+            changes=(changes := _optional(run, "changes.json")),
+            told=list(describe_changes(changes)) if changes else [],
             charts={name: _figure(run, name, chart) for name, chart in drawn.items()},
             models=[_model(run, entry, trials[entry["name"]], classes) for entry in scored],
             pairings=[

@@ -41,9 +41,9 @@ def outlined(image: Image.Image, shapes: Sequence[tuple[int, np.ndarray]]) -> Im
     return drawn
 
 
-def encode(image: Image.Image, file_format: str = "JPEG") -> bytes:
+def encode(image: Image.Image, file_format: str = "JPEG", quality: int = 80) -> bytes:
     content = io.BytesIO()
-    image.save(content, file_format, quality=80, compress_level=1)
+    image.save(content, file_format, quality=quality, compress_level=1)
     return content.getvalue()
 
 

@@ -95,6 +95,46 @@ def describe_evaluation(result: dict[str, Any]) -> Iterator[str]:
     yield from describe_skipped(result["skipped"])
 
 
+def describe_changes(changes: dict[str, Any]) -> Iterator[str]:
+    yield (
+        f"Since {changes['after']}: {counted(changes['relabelled'], 'label')} changed, "
+        f"{counted(changes['added'], 'photo')} added and {changes['removed']:,} left out."
+        + f" New classes: {some(changes['classes'])}."
+        * bool(changes["classes"])
+    )
+    if comparison := changes.get("comparison"):
+        yield verdict_on(comparison)
+
+
+def verdict_on(result: dict[str, Any]) -> str:
+    opening = {
+        "better": "The new model is better",
+        "worse": "The new model is worse",
+        "cannot tell": "These photos cannot tell the two models apart",
+    }[result["verdict"]]
+    low, high = result["interval"]
+    return (
+        f"{opening}: macro-F1 {result['old']:.3f} before and {result['new']:.3f} now, a change of "
+        f"{result['difference']:+.3f} ({low:+.3f} to {high:+.3f}, 95% interval) on "
+        f"{counted(result['images'], 'photo')} that neither trained on. It fixes "
+        f"{len(result['fixed']):,} of them and breaks {len(result['broken']):,}."
+    )
+
+
+def describe_comparison(result: dict[str, Any]) -> Iterator[str]:
+    yield from (*result["notes"], f"Verdict: {result['verdict']}", verdict_on(result))
+    yield "Old F1  New F1  Change  Images  Class"
+    for name, s in result["classes"].items():
+        yield f"{s['old']:6.3f} {s['new']:7.3f} {s['difference']:+7.3f} {s['images']:7}  {name}"
+    for kind, wrong in (("fixed", "old"), ("broken", "new")):
+        if photos := result[kind]:
+            yield f"{kind.capitalize()}{', of which --json lists all' * (len(photos) > 10)}:"
+        for photo in photos[:10]:
+            said = f"the {wrong} model says {photo[wrong] or 'nothing'}"
+            yield f"  {photo['path']} is {photo['label'] or 'nothing'}; {said}"
+    yield from describe_skipped(result["skipped"])
+
+
 def show_leaderboard(terminal: Terminal, run: Run, is_early: bool) -> None:
     summary = run.summary
     baseline = summary["baseline"] | {"name": "majority class", "status": "baseline"}

@@ -10,6 +10,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,7 +21,7 @@ from imgcls.data.groups import NO_MATCHES, is_off
 from imgcls.data.landmarks import Landmarks
 from imgcls.data.manifest import read_manifest
 from imgcls.data.matching import match_photos
-from imgcls.data.split import Split
+from imgcls.data.split import NO_PINS, Split
 from imgcls.data.splitting import make_split
 from imgcls.errors import ImgclsError
 from imgcls.evaluation.recall import allowed_misses
@@ -29,8 +30,9 @@ from imgcls.models import gpu
 from imgcls.options import Options, listed
 from imgcls.planning import costs
 from imgcls.planning.placement import check_workers
-from imgcls.report.text import describe_audit, show_leaderboard
+from imgcls.report.text import describe_audit, describe_changes, show_leaderboard
 from imgcls.run import Run
+from imgcls.search.after import Earlier
 from imgcls.search.folder import abandon, earlier_split, start_run, write_split
 from imgcls.search.leaderboard import Leaderboard
 from imgcls.study import Study
@@ -38,6 +40,7 @@ from imgcls.terminal import Terminal, duration
 from imgcls.trials import TrialStore
 
 if TYPE_CHECKING:
+    from imgcls.bench import Bench
     from imgcls.executor import Executor
 
 TOLERANCE = 0.05  # of the budget: a run that leaves more unspent says why
@@ -53,9 +56,12 @@ def run_study(
 ) -> Run:
     """`started` is when the budget began to run. With no `executor`, Ray does the work."""
     cache_limit()  # a bad value is refused before any work
+    is_a_repeat = bool(options.after) and options.budget is None and not options.models
+    if earlier := Earlier(options.after) if options.after else None:
+        options = earlier.inherited(options, os.fspath(data), study.name)
     terminal, cache = Terminal(deadline=started + options.budget_seconds()), default_cache()
     with terminal.live():
-        checked, split = _audit_and_split(study, data, options, cache, terminal)
+        checked, split = _audit_and_split(study, data, options, cache, terminal, earlier)
         for note in split.notes:
             terminal.say(note)
         _check_recall(split, options)
@@ -65,12 +71,24 @@ def run_study(
         board = Leaderboard(run, split, synthetic, started)
         try:
             write_split(run, split)
+            if earlier and not options.resume:
+                earlier.hand_over(run)
             board.publish()
-            terminal.say(_outlook(run, options))
+            terminal.say(_outlook(run, options, is_a_repeat))
             with _logging_to(run), contextlib.ExitStack() as stack:
                 stack.enter_context(_stop_on_sigterm())
                 executor = executor or _on_demand(stack, options, board, cache, terminal)
-                board.ended = _search(study, options, board, cache, terminal, executor)
+                from imgcls.bench import Bench
+
+                bench = Bench(
+                    options=options,
+                    run=run,
+                    cache=cache,
+                    split=board.split,
+                    executor=executor,
+                    terminal=terminal,
+                )
+                board.ended = _search(study, bench, board, earlier, is_a_repeat)
         except BaseException as error:
             if isinstance(error, ImgclsError) and not options.resume and not board.entries:
                 abandon(run)
@@ -83,21 +101,33 @@ def run_study(
             notes = (f"{entry['name']}: {entry['note']}" for entry in board.entries.values())
             raise ImgclsError(f"No model was trained. {next(notes)} (log: {run.path}/ray.log)")
         terminal.doing("Writing the report")
+        changes = earlier.record_changes(run, board.split) if earlier else None
         _write_report(board)
     is_early = terminal.deadline - time.time() > TOLERANCE * options.budget_seconds()
-    show_leaderboard(terminal, run, is_early)
+    for line in describe_changes(changes) if changes else ():
+        terminal.say(line)
+    show_leaderboard(terminal, run, is_early and not is_a_repeat)
     return run
 
 
 def _audit_and_split(
-    study: Study, data: str | os.PathLike[str], options: Options, cache: str, terminal: Terminal
+    study: Study,
+    data: str | os.PathLike[str],
+    options: Options,
+    cache: str,
+    terminal: Terminal,
+    earlier: Earlier | None,
 ) -> tuple[Audit, Split]:
     terminal.doing("Listing photos")
     manifest = read_manifest(data, options.labels, listed(options.skip), options.multi_label)
+    manifest = earlier.correcting.with_new_photos(manifest) if earlier else manifest
     count, is_matched = len(manifest.entries), not is_off(options.groups)
     share = costs.share_to_match(count, options.budget_seconds(), cores())
     landmarks, advance = Landmarks(cache, count, share), terminal.counting("Checking photos", count)
-    checked = audit(manifest, cache, advance, landmarks.note if is_matched else None)
+    look = landmarks.note if is_matched else None
+    correcting = earlier.correcting if earlier else None
+    checked = audit(manifest, cache, advance, look, correcting)
+    checked.notes.extend(correcting.notes if correcting else ())
     for line in describe_audit(checked.to_json()):
         terminal.say(line)
     if not (options.labels or options.resume):
@@ -106,7 +136,7 @@ def _audit_and_split(
         return checked, split
     terminal.doing("Looking for shots of one thing")
     matches = match_photos(checked.photos, landmarks) if is_matched else NO_MATCHES
-    return checked, make_split(
+    split = make_split(
         checked.photos,
         study.shares,
         options.groups,
@@ -114,10 +144,14 @@ def _audit_and_split(
         matches,
         checked.source,
         manifest.multi_label,
+        earlier.pins(checked) if earlier else NO_PINS,
     )
+    return checked, replace(split, checked=frozenset(correcting.kept if correcting else ()))
 
 
-def _outlook(run: Run, options: Options) -> str:
+def _outlook(run: Run, options: Options, is_a_repeat: bool) -> str:
+    if is_a_repeat:
+        return f"Training the earlier winner again, into {run.path}. To search on, give a --budget."
     seconds = options.budget_seconds()
     limit = "with no time limit" if seconds == math.inf else f"for up to {duration(seconds)}"
     return f"Searching {limit} (--budget), into {run.path}. Ctrl-C keeps the best model so far."
@@ -176,30 +210,23 @@ def _ray(
 
 
 def _search(
-    study: Study,
-    options: Options,
-    board: Leaderboard,
-    cache: str,
-    terminal: Terminal,
-    executor: "Executor",
+    study: Study, bench: "Bench", board: Leaderboard, earlier: Earlier | None, is_a_repeat: bool
 ) -> str:
-    from imgcls.bench import Bench
+    from imgcls.candidates.repeat import repeating
     from imgcls.candidates.roster import enter_candidates
     from imgcls.search.run import Search
 
     scratch_size = study.demo.image_size if study.demo and board.synthetic else None
-    candidates = enter_candidates(study, options, scratch_size)
-    bench = Bench(
-        options=options,
-        run=board.run,
-        cache=cache,
-        split=board.split,
-        executor=executor,
-        terminal=terminal,
-    )
+    candidates = enter_candidates(study, bench.options, scratch_size)
     board.test_only(bench.held_out("test"))
-    bench.split = board.split
-    return Search(bench, board, candidates, terminal.deadline).run()
+    bench.split, deadline = board.split, bench.terminal.deadline
+    if earlier:
+        scored = {entry["name"]: entry for entry in earlier.summary["candidates"] if entry["val"]}
+        photos = earlier.run.sizes["train"] + earlier.run.sizes["val"]
+        Search(bench, board, repeating(candidates, scored, photos), deadline, is_brief=True).run()
+        if is_a_repeat and board.ranked():
+            return "the earlier winner was trained again, and no --budget asked for more"
+    return Search(bench, board, candidates, deadline).run()
 
 
 def _write_report(board: Leaderboard) -> None:

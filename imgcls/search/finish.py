@@ -74,6 +74,7 @@ def finish(bench: Bench, name: str, finding: Finding, trained: Trained) -> dict[
         "trials": sum(trial.role != "final" for trial in bench.trials(name).read_all()),
         "traces": trained.architecture.traces,
         "precision": "int8" if trained.is_int8 else "fp32",
+        "features": trained.feature_store,
         "size_mb": round(size / 1e6, 1),
         "images_per_second": round(1 / (seconds + trained.seconds_after_net), 1),
     }

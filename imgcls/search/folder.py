@@ -19,6 +19,7 @@ from imgcls.data.entries import RUN_MARKER, SPLITS, Skipped
 from imgcls.data.split import Split
 from imgcls.data.splitting import recall_split
 from imgcls.errors import ImgclsError
+from imgcls.history.known import write_known
 from imgcls.options import Options, results_folder
 from imgcls.run import FORMAT, Run, claim
 from imgcls.study import Study
@@ -34,6 +35,9 @@ OPENING_FILES = (
     "leaderboard.csv",
     "trials.csv",
     "ray.log",
+    "corrections.csv",
+    "state/corrected.json",
+    "state/photos.csv",
 )
 FREE_ON_RESUME = ("budget", "results", "name", "resume", "address", "workers", "trials")
 
@@ -66,21 +70,22 @@ def write_split(run: Run, split: Split) -> None:
     photos = sorted(split.photos, key=lambda photo: photo.path)
     rows = (vars(photo) | {"note": split.aside.get(photo.path)} for photo in photos)
     write_table(f"{run.path}/split.csv", ("path", "label", "split", "group", "note"), rows)
+    write_known(run, split)
 
 
 def earlier_split(options: Options, audit: Audit) -> Split | None:
     """That of the run to resume, which another budget or release might make otherwise."""
     run = Run(f"{results_folder(options.results)}/{options.name}")
-    paths = {_below(audit.source, photo.path): photo.path for photo in audit.photos}
+    paths = {below(audit.source, photo.path): photo.path for photo in audit.photos}
     # If the file is gone or no longer ours, the split is made anew, and checked like any other.
     with contextlib.suppress(OSError, KeyError, ValueError):
         rows, then = read_table(f"{run.path}/split.csv"), run.origin["audit"]["source"]
-        found = {paths.get(_below(then, row["path"]), row["path"]): row for row in rows}
+        found = {paths.get(below(then, row["path"]), row["path"]): row for row in rows}
         return recall_split(audit.photos, found, audit.targets.multi_label)
     return None
 
 
-def _below(source: str, path: str) -> str:
+def below(source: str, path: str) -> str:
     """The data may have moved. `source` is its folder, or a label file in that."""
     return path.removeprefix(f"{source}/").removeprefix(f"{source.rpartition('/')[0]}/")
 

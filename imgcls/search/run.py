@@ -5,7 +5,7 @@ import errno
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from imgcls.bench import Bench, Result
@@ -35,6 +35,8 @@ class Search:
     board: Leaderboard
     candidates: Sequence[Candidate]
     deadline: float
+    is_brief: bool = False
+    """So little is to be done that only a network is worth starting Ray for."""
     failed: set[str] = field(default_factory=set)
     awaiting_refit: dict[str, Finding] = field(default_factory=dict)
     cache_saved: float = 0
@@ -49,6 +51,8 @@ class Search:
                 if isinstance(step, Measure):
                     self._measure(step, situation.offers)
                 else:
+                    if self.is_brief and not step.offer.trials:
+                        step = replace(step, on_ray=False, on_tune=False)
                     if step.on_ray:
                         self.bench.executor.start()
                     with self._failing(step.offer.candidate):

@@ -17,11 +17,13 @@ import numpy as np
 import onnxruntime
 import pytest
 from helpers import ROOT, in_process, make_folders, read_csv, run
-from searching import SVM, InProcess, entries
+from searching import SVM, InProcess, entries, search
 
 import imgcls
 from imgcls import storage
 from imgcls.options import Options
+from imgcls.review.desk import Desk
+from imgcls.run import Run
 from imgcls.search.driver import run_study
 from imgcls.study import Study
 
@@ -62,6 +64,21 @@ def test_a_stored_run_is_listed_reported_and_exported(stored):
     pixels = np.stack([card.architecture.preprocessing.read(r["path"], card.tones) for r in then])
     found = onnxruntime.InferenceSession("m.onnx").run(None, {"pixels": pixels})[0]
     assert [card.classes[i] for i in found.argmax(1)] == [r["label"].lstrip("'") for r in then]
+
+
+def test_a_stored_run_is_reviewed_followed_and_compared(stored):
+    desk = Desk(old := Run(storage.absolute("run")))
+    desk.prepare()
+    photo = next(photo for photo in desk.photos.values() if photo.split == "train")
+    assert not desk.activity and len(desk.neighbours(photo.digest)) == 4
+    desk.decide([{"id": photo.digest, "labels": None}])
+    new = search("photos", SVM, after=old, budget=None)
+    then, now = (
+        {r["path"]: r["split"] for r in read_csv(f"{r.path}/split.csv")} for r in (old, new)
+    )
+    assert now == {path: split for path, split in then.items() if path != photo.path}
+    result = json.loads(in_process("compare", "run", new.path, "--json"))
+    assert result["old"] == pytest.approx(stored["candidates"][0]["test"]["macro_f1"])
 
 
 def test_a_report_replaces_only_its_own_files(stored):

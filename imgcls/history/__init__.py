@@ -1,0 +1,1 @@
+"""What a run knows of its photos, and what its user has said of them since."""

@@ -1,0 +1,1 @@
+"""`imgcls review`: a local page for checking labels and adding new ones."""
