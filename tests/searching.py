@@ -82,7 +82,9 @@ class InProcess:
 
 def search(data, *candidates, executor=None, on_ray=False, **options):
     """With no candidates, the general study."""
-    study = Study(name="test", candidates=candidates, pretrained=not candidates)
+    study = Study(
+        name="test" if candidates else "tune", candidates=candidates, pretrained=not candidates
+    )
     executor = None if on_ray else executor or InProcess()
     options = Options(**{"budget": "none"} | options)
     return run_study(study, data, options, time.time(), executor=executor)

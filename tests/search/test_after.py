@@ -116,7 +116,10 @@ def test_compare_sees_repaired_labels_and_uses_no_trained_photo(tmp_path, cache)
     data, rows = tmp_path / "data", ["path,label"]
     for n in range(360):
         kind = n % 3
-        save(picture(n, kind), data / "abc"[0 if kind == 1 and n % 4 else kind] / f"p{n}.png")
+        save(
+            picture(n, kind),
+            data / "abc"[1 - kind if kind < 2 and n % 5 < 3 else kind] / f"p{n}.png",
+        )
         rows.append(f"p{n}.png,{'abc'[kind]}")
     old = search(data, SVM, groups="none")
     correct(old, "\n".join(rows))
@@ -130,7 +133,7 @@ def test_compare_sees_repaired_labels_and_uses_no_trained_photo(tmp_path, cache)
     assert forward["new"] == pytest.approx(entries(new)["svm"]["test"]["macro_f1"])
     assert forward["images"] == on_data["images"] == old.summary["tested_on"]
     assert forward["difference"] == pytest.approx(on_data["difference"])
-    assert {photo["label"] for photo in forward["fixed"]} == {"b"}
+    assert {photo["label"] for photo in forward["fixed"]} == {"a", "b"}
     assert "Verdict: cannot tell" in in_process("compare", new.path, new.path)
 
 

@@ -29,6 +29,9 @@ function complain(error) {
   Object.assign(byId("error"), { textContent: error?.message ?? "", hidden: !error });
 }
 
+// Word of a decision that was not saved stays until another one is.
+const mention = (error) => void (byId("error").hidden && complain(error));
+
 function moved() {
   const [item] = page.items;
   page.picked = new Set(item && !page.isGrid ? proposed(item) : []);
@@ -57,7 +60,7 @@ async function refill() {
   const visit = page.visit;
   page.isLoading = true;
   await allSent();
-  const found = await ask(`queue/${page.queue}/${page.next}`).catch(complain);
+  const found = await ask(`queue/${page.queue}/${page.next}`).catch(mention);
   if (visit !== page.visit) return;
   const before = shown().length;
   const fresh = (found?.items ?? []).filter((item) => !visit.has(item.id));
@@ -207,7 +210,7 @@ byId("naming").onsubmit = (event) => {
 async function follow() {
   const wasBusy = page.state.activity;
   if (!document.hidden && !unsaved) {
-    const state = await ask("state").catch(complain);
+    const state = await ask("state").catch(mention);
     if (state && !unsaved) page.state = { ...state, classes: [...new Set([...page.state.classes, ...state.classes])] };
     drawSummary(page, unsaved > 0, open);
     if (!page.items.length) refill();
