@@ -25,13 +25,14 @@ def answer(targets: Targets, probabilities: np.ndarray) -> str:
 
 def compared(photos: Sequence[Answered], multi_label: bool) -> dict[str, Any]:
     """By macro-F1. Classes are matched by name, so the two need not know the same ones."""
-    _, labels, groups, *answers = zip(*photos, strict=True)
+    _, labels, groups, *answers = zip(*(photos := sorted(photos)), strict=True)
+    numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
     names = targets_for([], [] if multi_label else None).names
     classes = sorted(
         {name for texts in (labels, *answers) for t in set(texts) for name in names(t)}
     )
     targets = targets_for(classes, [0.5] * len(classes) if multi_label else None)
-    truth, units = targets.encode(labels), np.unique(groups, return_inverse=True)[1]
+    truth, units = targets.encode(labels), np.array([numbers[group] for group in groups])
     given = [targets.encode(texts) for texts in answers]
     before, after = (targets.counts(truth, each, units) for each in given)
     totals = before.sum(axis=0), after.sum(axis=0)

@@ -47,6 +47,8 @@ class Correcting:
         in_data = {photo.digest for photo in photos if photo.path not in self._extra_paths}
         photos = [p for p in photos if p.path not in self._extra_paths or p.digest not in in_data]
         self.added = {photo.digest for photo in photos} - in_data
+        if self.added:
+            self.notes.append(f"Corrections add {counted(len(self.added), 'photo')} to the data.")
         self._keep_those_that_hold(photos)
         own = {digest: correction.label for digest, correction in self.kept.items()}
         shared = {photo.picture: own[photo.digest] for photo in photos if photo.digest in own}

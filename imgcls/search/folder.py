@@ -16,7 +16,7 @@ from typing import Any
 from imgcls import storage
 from imgcls.data.audit import Audit
 from imgcls.data.entries import RUN_MARKER, SPLITS, Skipped
-from imgcls.data.split import Split
+from imgcls.data.split import HAND_PICKED, Split
 from imgcls.data.splitting import recall_split
 from imgcls.errors import ImgclsError
 from imgcls.history.known import write_known
@@ -150,11 +150,12 @@ def _describe(study: Study, options: Options, audit: Audit, split: Split) -> dic
 
 
 def _describe_split(split: Split) -> dict[str, Any]:
-    counts = Counter((p.split, name) for p in split.photos for name in split.targets.names(p.label))
+    photos = [photo for photo in split.photos if split.aside.get(photo.path) != HAND_PICKED]
+    counts = Counter((p.split, name) for p in photos for name in split.targets.names(p.label))
     return {
         "data_key": storage.content_key([(p.digest, p.label, p.split) for p in split.photos]),
         "counts": {name: [counts[name, label] for label in split.classes] for name in SPLITS},
-        "photos": {name: sum(photo.split == name for photo in split.photos) for name in SPLITS},
+        "photos": {name: sum(photo.split == name for photo in photos) for name in SPLITS},
         "test_groups": len(set(split.units[split.fresh].tolist())),
     }
 
