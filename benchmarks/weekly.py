@@ -146,7 +146,9 @@ def keys(data: Path, scratch: Path) -> dict:
     def crop(number: int) -> None:
         image = Image.open(entries[number].path).convert("RGB").resize((128, 128))
         (folder := scratch / "crops" / entries[number].label).mkdir(parents=True, exist_ok=True)
-        for n, (x, y) in enumerate(np.random.default_rng(number).integers(96, size=(each, 2))):
+        for n, (x, y) in enumerate(
+            np.random.default_rng(number).integers(96, size=(each, 2)).tolist()
+        ):
             image.crop((x, y, x + 32, y + 32)).save(folder / f"{number * each + n}.jpg")
 
     list(map_in_threads(crop, range(len(entries))))

@@ -106,7 +106,7 @@ class Desk:
     def neighbours(self, digest: str) -> list[dict[str, Any]]:
         """Its look-alikes with other labels, or else the nearest photos that have one."""
         photo, decided = self.photos[digest], self._decided()
-        near = [other for other in self._alike.get(digest, ()) if other is not photo]
+        near = [other for other in self._alike.get(digest, ()) if other.digest != digest]
         if not (near or self.is_blind(photo)) and len(self._labelled):
             labelled, directions, sample = self._labelled, self._directions, self._sample
             known = self._features.get(digest)
@@ -115,8 +115,8 @@ class Desk:
             )
             for features in found:
                 order = np.argsort(-(directions @ queues.directions(features, sample)))
-                near = [labelled[at] for at in order[: NEIGHBOURS + 1] if labelled[at] is not photo]
-                near = near[:NEIGHBOURS]
+                near = [labelled[at] for at in order[: NEIGHBOURS + 1]]
+                near = [other for other in near if other.digest != digest][:NEIGHBOURS]
         return [self._item(other, decided) for other in near]
 
     def decide(self, decisions: Sequence[Mapping[str, Any]]) -> None:
@@ -194,10 +194,14 @@ class Desk:
 
     def _queue_new_photos(self) -> None:
         """A photo that the run knows is not new, though it may have moved here."""
-        self.activity, new = "Reading the new photos", {}
+        self.activity, new, moved = "Reading the new photos", {}, {}
         for path, digest in zip(self._files, map_in_threads(digest_at, self._files), strict=True):
             if digest and (digest not in self.photos or self.photos[digest].split == NEW):
                 new[digest] = Known(path, digest, "", NEW)
+            elif digest and not storage.is_file(self.photos[digest].path):
+                moved[digest] = self.photos[digest]._replace(path=path)
+        with self._lock:
+            self.photos = self.photos | moved
         photos = list(new.values())
         found = self.eye.outputs(photos, self._counting("Looking at the new photos", len(photos)))
         if not found:

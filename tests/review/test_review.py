@@ -183,6 +183,18 @@ def test_decisions_survive_a_second_tab_an_edit_and_a_killed_server(run):
     assert len(decisions(run)) == Desk(run).state()["queues"]["decided"]["size"] == 6
 
 
+def test_moved_photos_are_found_again_and_are_not_new(first, run, tmp_path):
+    moved = (first[1] / "data").rename(tmp_path / "moved")
+    try:
+        with served(run, moved) as address:
+            photo = requests.get(f"{address}queue/wrong/0").json()["items"][0]
+            assert requests.get(f"{address}large/{photo['id']}").ok
+            new = requests.get(f"{address}queue/new/0").json()["items"]
+            assert [Path(item["path"]).name for item in new] == ["p301.png"]  # in no split
+    finally:
+        moved.rename(first[1] / "data")
+
+
 def test_the_model_has_no_say_on_test_photos(run):
     with served(run) as address:
         tested = requests.get(f"{address}queue/test/0").json()["items"]
