@@ -1,5 +1,6 @@
 """Results in words and tables, for the terminal."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from imgcls.targets.metrics import headline
 from imgcls.terminal import Terminal, counted, duration, some
 
 BRIEF = 5
+MOST_COPIES = 4
 RANKING = "mean_average_precision"
 MOST_NAMED = 10
 NOT_AUDITED = (
@@ -37,7 +39,9 @@ def describe_audit(audit: dict[str, Any], full: bool = False) -> Iterator[str]:
     lines = describe_skipped(skipped, short)
     for copies in audit["conflicts"]:
         labelled = (f"{short(copy['path'])} ({copy['label']})" for copy in copies)
-        lines.append("Left out, labels conflict: " + " = ".join(labelled))
+        shown = [*itertools.islice(labelled, None if full else MOST_COPIES)]
+        shown += [f"{len(copies) - len(shown)} more"] * (len(shown) < len(copies))
+        lines.append("Left out, labels conflict: " + " = ".join(shown))
     if full:
         yield from ("Duplicates: " + " = ".join(map(short, c)) for c in audit["duplicates"])
         yield from lines

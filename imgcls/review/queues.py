@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from imgcls.history.known import Known
 from imgcls.targets import Targets
 
-DOUBTED_BELOW = 0.7
+UNLIKELY, DOUBTFUL, SHORT_QUEUE = 0.5, 0.7, 200
 ROUND, POOL, ROUNDS = 50, 500, 6
 
 
@@ -19,7 +19,7 @@ def likely_wrong(targets: Targets, labels: Sequence[str], held_out: np.ndarray) 
     marks = targets.marks(targets.encode(labels))
     chances = np.where(marks, held_out, 1 - held_out).min(axis=1)
     order = np.argsort(chances, kind="stable")
-    return order[chances[order] < DOUBTED_BELOW]
+    return order[chances[order] < np.where(np.arange(len(order)) < SHORT_QUEUE, DOUBTFUL, UNLIKELY)]
 
 
 def conflicting(photos: Sequence[Known]) -> list[list[Known]]:
