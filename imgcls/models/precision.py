@@ -33,7 +33,7 @@ def fast_dtype(device_type: str) -> torch.dtype:
 
 
 def mixed_precision(device: torch.device, training: bool, half: bool = False) -> torch.autocast:
-    """With `half`, a GPU scores in fp16, which has the digits that it gives convolutions anyway."""
+    """With `half`, a GPU scores in fp16, which has as many digits as its convolutions."""
     scoring = torch.float16 if half and device.type == "cuda" else torch.float32
     dtype = fast_dtype(device.type) if training else scoring
     if dtype == torch.float32:
