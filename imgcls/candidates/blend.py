@@ -11,12 +11,13 @@ from imgcls.bench import Bench
 from imgcls.candidates.contract import Finding, Trained
 from imgcls.candidates.patch import Patch
 from imgcls.candidates.patch_work import NESTED_COST, patch_work
+from imgcls.data.split import Split
+from imgcls.evaluation.choice import CLEAR_LEAD, Gap
 from imgcls.evaluation.nested import CHECKED_PHOTOS, Nested
 from imgcls.models.architecture import Architecture
 from imgcls.models.engine import BIAS, PARTNER, WEIGHT
 from imgcls.planning import costs
 from imgcls.planning.offers import Offer, Step
-from imgcls.targets import Targets
 from imgcls.training.gauges import work_of
 from imgcls.training.patch_fits import LEAST_STEPS
 
@@ -72,7 +73,7 @@ class Ensemble:
         if had and described.items() <= had.params.items():
             return []
         rows, *both = (part[:CHECKED_PHOTOS] for part in _shared(first, second))
-        if not _gains(bench.targets, bench.split.labels[rows], both):
+        if not _gains(bench.split, rows, both):
             return []
         architecture = replace(first.architecture, partner=second.architecture)
         return [
@@ -188,11 +189,19 @@ def _mean(
     )
 
 
-def _gains(targets: Targets, labels: np.ndarray, both: Sequence[np.ndarray]) -> bool:
-    """Whether the mean of two sets of logits fits the labels better than the first does."""
-    alone, other = (targets.calibrated(logits, labels) for logits in both)
-    merit, together = (
-        targets.merit(labels, targets.probabilities(logits))
-        for logits in (alone, targets.calibrated(alone + other, labels))
+def _gains(split: Split, rows: np.ndarray, both: Sequence[np.ndarray]) -> bool:
+    """Whether the mean of two sets of logits fits the labels clearly better than the first does.
+
+    The two were chosen for their luck on these very photos, so a slight gain is likely more of it.
+    """
+    targets, labels = split.targets, split.labels[rows]
+    first, second = (targets.calibrated(logits, labels) for logits in both)
+    alone, together = map(
+        targets.probabilities, (first, targets.calibrated(first + second, labels))
     )
-    return together > merit
+
+    def leads(*given: np.ndarray) -> np.ndarray:
+        return targets.merits(labels, together, *given) - targets.merits(labels, alone, *given)
+
+    gain = Gap.of(leads, split.units[rows])
+    return gain.lead > CLEAR_LEAD * gain.error

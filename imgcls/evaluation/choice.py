@@ -4,7 +4,7 @@ The best of many tries scores better on the photos that chose it than on new one
 cut into parts, and each part's predictions come from the try that the other parts like best.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,24 @@ from imgcls.targets.metrics import rank
 
 PARTS = 4
 WORTH_WAITING = 0.005  # the gain in merit for which a clearly slower model is preferred
+BLOCKS = 100  # of whole groups, for the jackknife
+CLEAR_LEAD = 2  # standard errors
+
+
+@dataclass(frozen=True)
+class Gap:
+    lead: float
+    error: float
+
+    @classmethod
+    def of(cls, leads: Callable[[np.ndarray, np.ndarray], np.ndarray], units: np.ndarray) -> "Gap":
+        """`leads` takes each photo's block, and gives one for each row of the blocks' weights."""
+        blocks = np.unique(units, return_inverse=True)[1] % BLOCKS
+        count = blocks.max() + 1
+        weights = 1 - np.eye(1 + count, count, -1)  # all blocks, and then without each
+        lead, *without_each = leads(blocks, weights).tolist()
+        error = np.std(without_each) * (count - 1) ** 0.5 if count > 1 else 1 / len(units) ** 0.5
+        return cls(lead, float(error))
 
 
 def parts_of(units: np.ndarray) -> np.ndarray:

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from imgcls.data.split import Split
-from imgcls.evaluation.choice import WORTH_WAITING
+from imgcls.evaluation.choice import CLEAR_LEAD, WORTH_WAITING, Gap
 from imgcls.targets import Targets
 from imgcls.targets.metrics import summarise
 
-BLOCKS = 100  # of whole groups, for the jackknife
-CLEAR_LEAD, STEADY_LEAD = 2, 0.5  # standard errors
+STEADY_LEAD = 0.5  # standard errors
 NEGLIGIBLE = 0.002
 SLOWER = 1.25
 
@@ -27,12 +26,6 @@ class HeldOut:
     is_cross_validated: bool
     images_per_second: float
     traces: bool = False
-
-
-@dataclass(frozen=True)
-class Gap:
-    lead: float
-    error: float
 
 
 def ranking(candidates: Sequence[HeldOut], split: Split, min_speed: float = 0) -> list[str]:
@@ -64,11 +57,8 @@ def shared_rows(a: HeldOut, b: HeldOut, split: Split) -> np.ndarray:
 
 def gap(a: HeldOut, b: HeldOut, rows: np.ndarray, split: Split, soft: bool = False) -> Gap:
     """`a`'s macro-F1 less `b`'s, or if `soft` its merit less `b`'s."""
-    blocks = np.unique(split.units[rows], return_inverse=True)[1] % BLOCKS
-    count = blocks.max() + 1
-    weights = 1 - np.eye(1 + count, count, -1)  # all blocks, and then without each
 
-    def scores(candidate: HeldOut) -> np.ndarray:
+    def scores(candidate: HeldOut, blocks: np.ndarray, weights: np.ndarray) -> np.ndarray:
         targets, labels = candidate.targets, split.labels[rows]
         given = candidate.probabilities[np.searchsorted(candidate.rows, rows)]
         if soft:
@@ -76,9 +66,7 @@ def gap(a: HeldOut, b: HeldOut, rows: np.ndarray, split: Split, soft: bool = Fal
         counts = targets.counts(labels, targets.decide(given), blocks)
         return summarise(np.tensordot(weights, counts, 1))["macro_f1"]
 
-    lead, *without_each = (scores(a) - scores(b)).tolist()
-    error = np.std(without_each) * (count - 1) ** 0.5 if count > 1 else 1 / len(rows) ** 0.5
-    return Gap(lead, float(error))
+    return Gap.of(lambda *given: scores(a, *given) - scores(b, *given), split.units[rows])
 
 
 def _beats(challenger: HeldOut, holder: HeldOut, split: Split) -> bool:

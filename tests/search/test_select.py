@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
+from imgcls.candidates.blend import _gains
 from imgcls.data.audit import Photo
 from imgcls.data.split import Split
 from imgcls.data.tones import Tones
@@ -43,6 +44,17 @@ def test_the_lead_is_scikit_learns(classes, seed):
     a, b = held(split, "a", 1, seed), held(split, "b", 2, seed + 1)
     f1 = [f1_score(split.labels, c.probabilities.argmax(1), average="macro") for c in (a, b)]
     assert gap(a, b, a.rows, split).lead == pytest.approx(f1[0] - f1[1])
+
+
+def test_an_ensemble_needs_more_than_a_lucky_partner():
+    split, random = make(300), np.random.default_rng(0)
+    rows = np.arange(300)
+
+    def noisy(skill):
+        return skill * np.eye(2)[split.labels] + random.normal(size=(300, 2))
+
+    assert sum(_gains(split, rows, [noisy(1), noisy(0)]) for _ in range(40)) <= 2
+    assert sum(_gains(split, rows, [noisy(1), noisy(1)]) for _ in range(40)) >= 38
 
 
 def test_a_clearly_better_model_wins_however_slow_or_unsteady():
