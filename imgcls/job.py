@@ -1,6 +1,5 @@
 """The command line of a job file."""
 
-import gc
 import os
 from dataclasses import replace
 
@@ -43,4 +42,3 @@ def main(study: Study) -> None:
             raise ImgclsError("Pass --data, or set IMGCLS_DATA.")
 
     run_app(app)
-    gc.freeze()  # or the process spends its last two seconds taking torch's objects apart
