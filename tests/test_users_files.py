@@ -30,6 +30,9 @@ REFUSED = [
     ("pull run mine", "mine/model.json"),
     ("pull run mine", "mine"),
     ("report mine", "mine/summary.json mine/run.json mine/report.html"),
+    ("review mine", "mine/summary.json mine/run.json mine/corrections.csv"),
+    ("compare mine model photos", "mine/summary.json mine/run.json mine/corrections.csv"),
+    ("tune photos --after mine", "mine/summary.json mine/run.json mine/corrections.csv"),
     ("tune photos --results . --name mine", "mine/split.csv"),
     ("tune photos --results . --name mine --resume", "mine/run.json mine/split.csv"),
 ]

@@ -56,6 +56,7 @@ def jpeg_segments(content: bytes) -> Iterator[tuple[int, bytes]]:
         if kind == SCAN:
             following = MARKER.search(content, position)
             position, scanned = following.start() if following else len(content), True
+            position = start + len(content[start:position].rstrip(b"\xff"))  # which only pads
         yield kind, content[start:position]
         if kind == SCAN and content[start + 4 : start + 5] == one_scan_of:
             return

@@ -28,8 +28,8 @@ LONGEST_NAME = 200
 class Desk:
     def __init__(self, run: Run, paths: Sequence[str] = ()) -> None:
         self._files = [storage.absolute(file) for file in find_files(paths)] if paths else []
-        self.run, self._lock, known = run, threading.Lock(), read_known(run)
-        self.eye, self._corrections = Eye(run), Corrections(run, known)
+        self.run, self._lock, self.eye = run, threading.Lock(), Eye(run)
+        self._corrections = Corrections(run, known := read_known(run))
         self.targets, self._rows = self.eye.model.targets, [*known, *_copies_in_conflict(run)]
         self.photos = {photo.digest: photo for photo in self._rows if photo.digest}
         self._opinions: dict[str, np.ndarray] = {}

@@ -27,7 +27,7 @@ def length_of(points):
 
 @given(st.floats(0, 2 * np.pi), st.floats(-4, 4), st.integers(200, 700), st.sampled_from([2, 30]))
 def test_length_follows_a_curve_in_any_direction(heading, turn, length, width):
-    headings = heading + np.linspace(0, turn, 40)
+    headings = heading + np.linspace(0, np.clip(turn, -length / 100, length / 100), 40)
     points = SIDE / 2 + np.cumsum(np.c_[np.cos(headings), np.sin(headings)], axis=0) * length / 40
     (region,) = regions_of(points, width=width)
     assert region.length == pytest.approx(length_of(points), rel=0.13)

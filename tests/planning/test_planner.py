@@ -37,6 +37,7 @@ class World:
     budget: float
     slowness: float = 1
     has_cnn: bool = True
+    gpu_gain: float = 400
     min_speed: float | None = None
     head_photos: float = 0
     """The work that each probe leaves time for, as so many photos for MobileNet."""
@@ -94,7 +95,7 @@ class World:
                 )
 
     def run(self):
-        gain = 400 if any(node.gpus for node in self.nodes) else 1
+        gain = self.gpu_gain if any(node.gpus for node in self.nodes) else 1
         speeds = GENERAL | {task: seconds / gain for task, seconds in CORE.items()}
         has_ray = gain > 1
         true = Machine(self.nodes, {task: self.slowness * s for task, s in speeds.items()})
@@ -228,13 +229,13 @@ def test_a_sample_grows_when_time_is_left():
 
 
 def test_a_trial_too_long_for_one_gpu_runs_across_all_if_its_steps_are_long():
-    def placement(photos, slowness):
-        world = World(MACHINES["2x4 GPUs"], photos, 3600, slowness).run()
+    def placement(photos, gain):
+        world = World(MACHINES["2x4 GPUs"], photos, 3600, gpu_gain=gain).run()
         found = next(s.placement for s, _, _ in world.steps if s.offer.candidate == "cnn")
         return found.workers, found.concurrent
 
-    assert placement(2400, 1) == (1, 16)
-    assert (placement(10**6, 1), placement(10**6, 10)) == ((1, 1), (8, 1))
+    assert placement(2400, 400) == (1, 16)
+    assert (placement(10**6, 400), placement(10**6, 30)) == ((1, 1), (8, 1))
 
 
 @pytest.mark.parametrize("budget", [90, 180, 300, 600])

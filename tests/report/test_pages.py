@@ -53,4 +53,4 @@ def test_gallery(bridge_run, tmp_path):
     for width in (1280, 375):
         text = visible_text(tmp_path / "index.html", width)
         assert AWKWARD_CLASSES[1] in text
-        assert text.index("possible NA") < text.index("unreadable")
+        assert text.index("possible NA") < text.index("not classified")

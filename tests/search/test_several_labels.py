@@ -77,6 +77,7 @@ def test_a_studys_networks_learn_and_its_svm_says_that_it_cannot(tmp_path):
 
 
 @pytest.mark.ray
+@pytest.mark.slow
 def test_a_network_trains_on_two_workers(tmp_path):
     network = replace(NETWORK, search={}, reference=setting(epochs=6, batch_size=16, lr=0.01))
     run = search(painted(tmp_path, 200), network, on_ray=True, workers=2)
