@@ -46,6 +46,7 @@ def _png_chunks(content: bytes) -> Iterator[tuple[bytes, bytes]]:
 def jpeg_segments(content: bytes) -> Iterator[tuple[int, bytes]]:
     """Up to the end of the last scan, whether an end marker follows it or anything else."""
     position, scanned, one_scan_of = len(JPEG_START), False, b""
+    tables: list[tuple[int, bytes]] = []  # they count only if a scan follows
     while found := MARKER.search(content, position):
         start, kind = found.start(), found[0][1]
         if scanned and kind not in (SCAN, *TABLES):
@@ -53,7 +54,15 @@ def jpeg_segments(content: bytes) -> Iterator[tuple[int, bytes]]:
         position = start + 2 + int.from_bytes(content[start + 2 : start + 4])
         if kind in BASELINE:
             one_scan_of = content[start + 9 : start + 10]  # its number of channels
+        if scanned and kind in TABLES:
+            tables.append((kind, content[start:position]))
+            continue
         if kind == SCAN:
+            channels = int.from_bytes(content[start + 4 : start + 5])
+            if scanned and position - start != 8 + 2 * channels:
+                return  # stray bytes that only begin like a scan
+            yield from tables
+            tables.clear()
             following = MARKER.search(content, position)
             position, scanned = following.start() if following else len(content), True
             position = start + len(content[start:position].rstrip(b"\xff"))  # which only pads
