@@ -28,7 +28,7 @@ REQUIREMENTS = {
     "fastai": ["torch==2.14.1", "torchvision==0.29.1", "fastai==2.8.12", "timm"],
     "autogluon": ["autogluon.multimodal==1.6.3", "torch==2.10.*", "torchvision==0.25.*"],
     "cleanlab": ["cleanlab"],
-    "keras": ["tensorflow-cpu==2.21.*", "pillow", "scipy", "pandas"],
+    "keras": ["tensorflow-cpu==2.22.*", "numpy<2.6", "pillow", "scipy", "pandas"],
 }
 COPIES = 10
 IMGCLS = [sys.executable, "-m", "imgcls"]

@@ -19,6 +19,7 @@ from imgcls.data.manifest import read_manifest
 from imgcls.hardware import keep_freed_memory
 from imgcls.models.catalog import ARCHITECTURES
 from imgcls.models.network import Net
+from imgcls.models.precision import fast_dtype
 from imgcls.study import Augmentation
 from imgcls.trials import TrialStore
 
@@ -78,9 +79,8 @@ def main() -> None:
             "ray": through_ray(listing, scratch, epochs=2),
             "bare": bare_loop(photos),
         }
-    store(
-        "training", "images_per_second", {name: round(value, 1) for name, value in speeds.items()}
-    )
+    rounded = {name: round(value, 1) for name, value in speeds.items()}
+    store("training", str(fast_dtype("cpu")).removeprefix("torch."), rounded)
 
 
 if __name__ == "__main__":

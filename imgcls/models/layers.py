@@ -8,6 +8,7 @@ from torch import nn
 
 from imgcls.errors import ImgclsError
 from imgcls.models.architecture import Layer
+from imgcls.models.winograd import Convolution
 
 Shape = tuple[int, ...]
 
@@ -44,7 +45,7 @@ def build_layers(layers: Sequence[Layer], shape: Shape, rate: float) -> tuple[nn
         match layer.kind:
             case "conv":
                 padding = layer.kernel // 2 * layer.padded
-                modules += [nn.Conv2d(shape[0], layer.width, layer.kernel, padding=padding)]
+                modules += [Convolution(shape[0], layer.width, layer.kernel, padding=padding)]
                 modules += [nn.ReLU(inplace=True)]
                 side = shape[1] + 2 * padding - layer.kernel + 1
                 shape = (layer.width, side, side)

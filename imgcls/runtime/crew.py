@@ -24,9 +24,8 @@ from imgcls.runtime.mailbox import PULSE, QUIT, STOP, Assignment, Channel
 
 CLOSE_SECONDS = 8
 MOST_SILENCE, SILENCE_AFTER_DEADLINE = 900, 120  # a worker at work reports every second
-# Train runs the loop in a thread, whose heap cannot keep tensors over 64 MB. Huge pages make them
-# cheap to fault in again, without the gigabytes that keeping them would cost.
-ALLOCATOR_ENVIRONMENT = {"THP_MEM_ALLOC_ENABLE": "1"}
+# Train runs the loop in a thread, whose own heap would hand back every tensor over 64 MB.
+ALLOCATOR_ENVIRONMENT = {"GLIBC_TUNABLES": "glibc.malloc.arena_max=1:glibc.malloc.hugetlb=1"}
 
 
 @dataclass
