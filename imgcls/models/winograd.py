@@ -93,7 +93,7 @@ def _in_pieces[Result](work: Callable[..., Result], *batches: torch.Tensor) -> l
 @functools.cache
 def _pool(threads: int) -> ThreadPoolExecutor:
     """Each takes whole pieces. Sharing every small operation, all would wait for the slowest."""
-    return ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=[1])
+    return ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
 
 
 def _mixed_kernels(weight: torch.Tensor) -> torch.Tensor:
@@ -101,7 +101,7 @@ def _mixed_kernels(weight: torch.Tensor) -> torch.Tensor:
 
 
 def _mixed_rows(images: torch.Tensor, mix: torch.Tensor) -> torch.Tensor:
-    """As (SPAN, tiles, columns, channels). The images form one tall one, with zeros between them."""
+    """As (SPAN, tiles, columns, channels). The images form a tall one, with zeros between."""
     span = mix.shape[1]
     above, below = (span - TILE) // 2, TILE + -images.shape[1] % TILE
     tall = F.pad(images, (0, 0, 0, 1, above, below - above)).flatten(0, 1)
