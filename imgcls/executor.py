@@ -19,6 +19,9 @@ class Executor(Protocol):
 
     def nodes(self) -> list[Node]: ...
 
+    def grow(self, more: int, seconds: float) -> bool:
+        """Waits for up to `more` GPUs or cores, if any can be had. Says whether some came."""
+
     def map[Order, Result](
         self,
         function: Callable[[Order], Result],

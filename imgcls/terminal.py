@@ -33,15 +33,7 @@ class Terminal:
         self._activity, self._detail = activity, ""
 
     def counting(self, activity: str, total: int) -> Callable[..., None]:
-        done = 0
-
-        def advance(count: int = 1) -> None:
-            nonlocal done
-            done += count
-            self.doing(f"{activity}: {done:,} of {total:,}")
-
-        advance(0)
-        return advance
+        return counting(self.doing, activity, total)
 
     def counting_within(self, noun: str) -> Callable[[int, int], None]:
         """For the parts of one slow step."""
@@ -93,6 +85,18 @@ def duration(seconds: float) -> str:
     if minutes >= 60:
         return f"{minutes // 60}h {minutes % 60:02}m"
     return f"{minutes}m {seconds:02}s" if minutes else f"{seconds}s"
+
+
+def counting(show: Callable[[str], None], activity: str, total: int) -> Callable[..., None]:
+    done = 0
+
+    def advance(count: int = 1) -> None:
+        nonlocal done
+        done += count
+        show(f"{activity}: {done:,} of {total:,}")
+
+    advance(0)
+    return advance
 
 
 def counted(count: int, noun: str) -> str:

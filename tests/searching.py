@@ -50,6 +50,9 @@ class InProcess:
     def nodes(self):
         return [Node(1)]
 
+    def grow(self, more, seconds):
+        return False
+
     def map(self, function, orders, name, *arguments, **options):
         self.mapped += [(name, order) for order in orders]
         return map(function, orders)

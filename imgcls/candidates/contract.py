@@ -69,8 +69,11 @@ class Candidate(Protocol):
     def search(self, bench: Bench, step: Step) -> Finding: ...
 
 
+SAMPLED = "trained on"
+
+
 def sample_note(used: int, available: int) -> str | None:
-    return f"trained on {used:,} of {available:,} photos" if used < available else None
+    return f"{SAMPLED} {used:,} of {available:,} photos" if used < available else None
 
 
 def encoder_params(architecture: Architecture) -> dict[str, Any]:

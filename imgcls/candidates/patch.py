@@ -37,11 +37,8 @@ EPOCHS = (4, 1)  # the second if time is short
 class Patch:
     probe: Probe
     poolings: tuple[int | None, ...] = POOLINGS
-    """Just one repeats an earlier head, on the probe's only way and without waiting for it."""
-
-    @property
-    def is_settled(self) -> bool:
-        return len(self.poolings) == 1
+    is_settled: bool = False
+    """It repeats an earlier head, on the probe's only way and without waiting for it."""
 
     @property
     def name(self) -> str:
@@ -58,11 +55,12 @@ class Patch:
         return f"{self.name}, at full depth"
 
     def offers(self, bench: Bench) -> list[Offer]:
-        encoder, (every, least) = self.probe.encoder(bench), bench.in_turn("train", "val")
+        encoder = self.probe.encoder(bench)
         count = bench.results[self.probe.name].photos if encoder else 0
         if self.is_settled and not encoder:
             ((size, blocks),) = self.probe.ways
             encoder = Architecture(size=size, backbone=self.probe.backbone, blocks=blocks)
+            every, least = bench.in_turn("train", "val")
             count = max(least, round(self.probe.share * len(every)))
         if not (encoder and (room := room_for_patches(bench, encoder))):
             return []

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from imgcls.candidates.blend import Blend, Ensemble
-from imgcls.candidates.contract import Candidate
+from imgcls.candidates.contract import SAMPLED, Candidate
 from imgcls.candidates.finetune import Finetune
 from imgcls.candidates.network import Declared
 from imgcls.candidates.patch import Patch
@@ -22,7 +22,7 @@ def repeating(candidates: Sequence[Candidate], entries: Entries, photos: int) ->
     def probe_of(probe: Probe, name: str) -> Probe:
         entry = entries[name]
         encoder = probe.encoder_for({"image_size": probe.ways[0][0]} | entry["params"])
-        is_sampled = str(entry["note"]).startswith("trained on")
+        is_sampled = str(entry["note"]).startswith(SAMPLED)
         share = entry.get("trained_on", photos) / photos if is_sampled else 1
         ways = ((encoder.size, encoder.blocks),)
         return replace(probe, ways=ways, standing="asked", needs=None, share=share)
@@ -33,10 +33,11 @@ def repeating(candidates: Sequence[Candidate], entries: Entries, photos: int) ->
             case Probe() as probe:
                 return [probe_of(probe, name)]
             case Patch(probe=probe):
-                return [Patch(probe_of(probe, name), (params["strongest"],))]
+                return [Patch(probe_of(probe, name), (params["strongest"],), is_settled=True)]
             case Blend(patch=patch):
-                patch = Patch(probe_of(patch.probe, patch.probe.name), (params["strongest"],))
-                return [patch.probe, patch, Blend(patch)]
+                probe = probe_of(patch.probe, patch.probe.name)
+                patch = Patch(probe, (params["strongest"],), is_settled=True)
+                return [probe, patch, Blend(patch)]
             case Finetune(patch=patch) as finetune:
                 start = next(n for n in entries if n in (patch.name, patch.probe.name))
                 return [*makers(start), replace(finetune, lr=params["lr"])]

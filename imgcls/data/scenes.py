@@ -58,6 +58,11 @@ def signatures(fingerprints: Sequence[bytes]) -> np.ndarray:
     return np.packbits(np.concatenate(bits), axis=1)
 
 
+def strength(fingerprint: bytes) -> float:
+    """Of its fine detail, in grey levels."""
+    return max(float(_detail(np.frombuffer(fingerprint, np.uint8)[None]).std()), MIN_DETAIL)
+
+
 def _near_pairs(prints: np.ndarray) -> list[tuple[int, int]]:
     if len(prints) < 2:
         return []

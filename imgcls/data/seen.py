@@ -8,9 +8,12 @@ import numpy as np
 import safetensors.numpy
 
 from imgcls.data.audit import Photo
-from imgcls.data.scenes import SIGNATURE_BYTES, signatures
+from imgcls.data.scenes import SIGNATURE_BYTES, signatures, strength
 
 MOST_DIFFERENT_BITS = 56  # of 256; other pictures differ in about half
+# Saving again changes fewer bits of a stronger pattern, which other photos, such as those of one
+# road marking, can share.
+LEAST_DIFFERENT_BITS, BITS_BY_STRENGTH = 26, 140
 PAIRS_AT_ONCE = 2**24
 
 
@@ -56,7 +59,11 @@ class Seen:
         # What resembles several pictures, or what several resemble, is a view and not a copy.
         pairs = {(match, photo.picture) for match, photo in zip(nearest, photos, strict=True)}
         matches, counts = np.unique([match for match, _ in pairs], return_counts=True)
-        return found | np.isin(nearest, matches[(counts <= 2) & (matches >= 0)])
+        rows = np.flatnonzero(np.isin(nearest, matches[(counts <= 2) & (matches >= 0)]))
+        different = np.bitwise_count(asked[rows] ^ self.signatures[nearest[rows]]).sum(axis=1)
+        allowed = np.array([BITS_BY_STRENGTH / strength(photos[row].fingerprint) for row in rows])
+        found[rows] |= different <= np.maximum(allowed, LEAST_DIFFERENT_BITS)
+        return found
 
 
 def _short_digests(photos: Sequence[Photo]) -> np.ndarray:

@@ -72,7 +72,7 @@ class Shard:
         return len(self.read())
 
     def _decode(self, position: int) -> np.ndarray:
-        with _unchanged(self.paths[position], self.digests[position]) as content:
+        with unchanged(self.paths[position], self.digests[position]) as content:
             image = decode(content, self.preprocessing.size, self.tones).image
         return self.preprocessing.resize(image)
 
@@ -82,7 +82,7 @@ def find_lost(photos: Sequence[Photo]) -> list[Skipped]:
 
     def check(photo: Photo) -> Skipped | None:
         try:
-            with _unchanged(photo.path, photo.digest):
+            with unchanged(photo.path, photo.digest):
                 return None
         except UnreadableImageError as error:
             return Skipped(photo.path, f"{LOST}: {error}")
@@ -91,7 +91,7 @@ def find_lost(photos: Sequence[Photo]) -> list[Skipped]:
 
 
 @contextlib.contextmanager
-def _unchanged(path: str, digest: str) -> Iterator[bytes]:
+def unchanged(path: str, digest: str) -> Iterator[bytes]:
     with reading_image_file(path) as content:
         if digest_of(content) != digest:
             raise UnreadableImageError("its content changed")

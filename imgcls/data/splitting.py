@@ -179,7 +179,7 @@ def _set_aside(split: Split, groups: Groups, matches: Matches, pins: Pins) -> Sp
 def _concerns(split: Split) -> Iterator[str]:
     photos, classes, aside = split.photos, split.classes, Counter(split.aside.values())
     if split.dropped:
-        yield f"{len(split.dropped)} photos were dropped because a held-out split has their copy."
+        yield f"Dropped: {counted(len(split.dropped), 'photo')} with a copy in a held-out split."
     if twins := len(split.scored) - len(split.fresh):
         outcome = "the scores leave them out" if aside[TWIN] else "they flatter the test scores"
         yield f"{twins:,} of the given test photos share a group with training photos: {outcome}."
@@ -189,10 +189,10 @@ def _concerns(split: Split) -> Iterator[str]:
             "flatters the validation scores and the calibration."
         )
     if aside[OVERLAP]:
-        yield f"{aside[OVERLAP]:,} photos are not trained on, since they overlap a test photo."
+        yield f"Not trained on: {counted(aside[OVERLAP], 'photo')} overlapping a test photo."
     if aside[HAND_PICKED]:
         yield (
-            f"{aside[HAND_PICKED]:,} newly labelled photos are not used: they share a group with "
+            f"Not used: {counted(aside[HAND_PICKED], 'newly labelled photo')} in a group with "
             "test photos."
         )
     if aside[UNMATCHED]:

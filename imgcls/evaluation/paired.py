@@ -1,11 +1,12 @@
 """Two models on the same photos: whether one is better, and where they differ."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from imgcls.targets import Targets, targets_for
+from imgcls.targets import targets_in
 from imgcls.targets.contract import same
 from imgcls.targets.intervals import EXTRA_WEIGHT, TAIL, drawn
 from imgcls.targets.metrics import per_class, summarise
@@ -19,19 +20,11 @@ class Answered(NamedTuple):
     new: str
 
 
-def answer(targets: Targets, probabilities: np.ndarray) -> str:
-    return targets.text(targets.decide(probabilities[None])[0])
-
-
 def compared(photos: Sequence[Answered], multi_label: bool) -> dict[str, Any]:
     """By macro-F1. Classes are matched by name, so the two need not know the same ones."""
     _, labels, groups, *answers = zip(*(photos := sorted(photos)), strict=True)
     numbers = {group: number for number, group in enumerate(dict.fromkeys(groups))}
-    names = targets_for([], [] if multi_label else None).names
-    classes = sorted(
-        {name for texts in (labels, *answers) for t in set(texts) for name in names(t)}
-    )
-    targets = targets_for(classes, [0.5] * len(classes) if multi_label else None)
+    targets = targets_in(itertools.chain(labels, *answers), multi_label)
     truth, units = targets.encode(labels), np.array([numbers[group] for group in groups])
     given = [targets.encode(texts) for texts in answers]
     before, after = (targets.counts(truth, each, units) for each in given)
@@ -50,7 +43,7 @@ def compared(photos: Sequence[Answered], multi_label: bool) -> dict[str, Any]:
         "verdict": "better" if low > 0 else "worse" if high < 0 else "cannot tell",
         "classes": {
             name: {"images": int(count), "old": a, "new": b, "difference": b - a}
-            for name, count, a, b in zip(classes, totals[0][1], *f1, strict=True)
+            for name, count, a, b in zip(targets.classes, totals[0][1], *f1, strict=True)
         },
         "fixed": [photos[at]._asdict() for at in np.flatnonzero(is_right & ~was_right)],
         "broken": [photos[at]._asdict() for at in np.flatnonzero(was_right & ~is_right)],

@@ -88,7 +88,7 @@ class Corrections:
         self, cell: str, contents: Mapping[str, list], where: str
     ) -> tuple[str, str, str | None]:
         """A path may be absolute, or start from the data, the run or the current folder."""
-        source = self._run.origin["audit"]["source"] if cell not in contents else ""
+        source = self._source
         homes = source, storage.parent(source), self._run.path, storage.absolute(".")
         paths = [cell] if cell in contents else [resolve(cell, home) for home in homes]
         named = self._by_name.get(composed(storage.basename(paths[0])), [])
@@ -123,6 +123,10 @@ class Corrections:
         if SEVERAL in cell and cell not in self._classes:
             raise ImgclsError(f"{where}: {cell!r} is several labels, and this run takes one.")
         return spelt(cell)
+
+    @functools.cached_property
+    def _source(self) -> str:
+        return self._run.origin["audit"]["source"]
 
     @functools.cached_property
     def _by_name(self) -> Mapping[str, list[Known]]:

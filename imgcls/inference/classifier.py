@@ -92,11 +92,7 @@ class Classifier:
     ) -> Iterator[Prediction]:
         """Like `predict`, but lazy: memory does not grow with the number of images."""
         tile = tile or tile_size is not None
-        if (
-            explain
-            and not tile
-            and (self.card.estimator or not self.card.architecture.has_feature_map)
-        ):
+        if explain and not tile and not self.card.has_maps:
             raise ImgclsError(
                 f"{self.card.name} has no feature map to explain: choose another model."
             )
@@ -190,7 +186,7 @@ class Classifier:
 
     def _decide(self, prediction: Prediction, probabilities: np.ndarray) -> Prediction:
         targets = self.model.targets
-        prediction.label = targets.text(targets.decide(probabilities[None])[0])
+        prediction.label = targets.answer(probabilities)
         prediction.labels = targets.names(prediction.label)
         prediction.confidence = float(targets.confidence(probabilities[None])[0])
         prediction.probabilities = dict(zip(self.classes, probabilities.tolist(), strict=True))

@@ -13,7 +13,7 @@ from imgcls.data.entries import Entry, Manifest
 from imgcls.data.manifest import read_manifest
 from imgcls.data.seen import Seen
 from imgcls.errors import ImgclsError
-from imgcls.evaluation.paired import Answered, answer, compared
+from imgcls.evaluation.paired import Answered, compared
 from imgcls.history.correcting import Correcting
 from imgcls.history.corrections import Corrections, spelt_as
 from imgcls.history.known import Known, opinions, read_known
@@ -55,7 +55,7 @@ class Side:
         others = [row for row, digest in enumerate(digests) if digest not in stored]
         found = {row: stored[digest] for row, digest in enumerate(digests) if digest in stored}
         found |= unseen.probabilities(self.model, others, terminal)
-        return {row: answer(self.model.targets, given) for row, given in found.items()}
+        return {row: self.model.targets.answer(given) for row, given in found.items()}
 
 
 def compare(

@@ -45,6 +45,10 @@ class Card:
     def targets(self) -> Targets:
         return targets_for(self.classes, self.thresholds)
 
+    @property
+    def has_maps(self) -> bool:
+        return not self.estimator and self.architecture.has_feature_map
+
     def to_json(self, normalisation: dict[str, Any]) -> dict[str, Any]:
         architecture = self.architecture.without_files()
         preprocessing = asdict(architecture.preprocessing) | normalisation

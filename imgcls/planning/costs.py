@@ -15,6 +15,7 @@ CROWDING = "crowding"  # seconds on the clock for each of a core's, with Ray's o
 MEASURE, PASS_START, RAY_START, TUNE_START, TRAIN_START = 3.0, 1.0, 10.0, 6.0, 9.0
 WORKER_START = 5.0  # Tune and Train use up the processes that had imported torch
 SAVE, REPORT, REPORT_EACH, RAY_STOP = 1.0, 1.0, 0.3, 2.0
+NODE_START = 240  # at any pace: a VM boots and pulls its image
 
 LEAST_FITTING = 1.0  # after features that came late: a small set's folds all start within it
 SAVE_PHOTOS = 20  # building, saving and explaining a backbone take as long as embedding these

@@ -30,7 +30,7 @@ SUSPECTS_FILE = "suspect_labels.csv"
 
 def save_heat_maps(run: Run, split: Split, model: "Model", test: np.ndarray) -> None:
     architecture, rows = model.card.architecture, split.rows("test")
-    if model.estimator or not architecture.has_feature_map:
+    if not model.card.has_maps:
         return
     images = dict(_open(split, _across_classes(split, rows, HEAT_MAPS), architecture.size))
     if not images:
@@ -118,7 +118,7 @@ def _verdict(split: Split, targets: Targets, row: int, probabilities: np.ndarray
         "path": photo.path,
         "split": photo.split,
         "label": photo.label,
-        "predicted": targets.text(targets.decide(probabilities[None])[0]),
+        "predicted": targets.answer(probabilities),
         "confidence": round(float(targets.confidence(probabilities[None])[0]), 4),
     }
 

@@ -1,8 +1,9 @@
 """One run under review: its photos, their queues, and the decisions so far."""
 
+import functools
 import shlex
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ import numpy as np
 from imgcls import storage
 from imgcls.data.facts import digest_at
 from imgcls.errors import ImgclsError, describe
-from imgcls.evaluation.paired import answer
 from imgcls.hardware import map_in_threads
 from imgcls.history.corrections import Correction, Corrections, spelt_as
 from imgcls.history.known import Known, opinions, read_known
@@ -19,6 +19,7 @@ from imgcls.review import queues
 from imgcls.review.eye import Eye
 from imgcls.run import Run
 from imgcls.targets.several import SEVERAL, as_label
+from imgcls.terminal import counting
 
 NEW, COPY = "new", "conflict"  # in place of a split
 NEIGHBOURS, MOST_NEIGHBOURS, LIKELIEST = 4, 20_000, 5
@@ -81,9 +82,10 @@ class Desk:
             },
             "changed": sum(self._changes_it(one) for one in decided.values()),
             "activity": self.activity,
-            "command": self.command(),
+            "command": self.command,
         }
 
+    @functools.cached_property
     def command(self) -> str:
         origin = self.run.origin
         program, source = shlex.split(origin["command"])[:2], origin["audit"]["source"]
@@ -174,9 +176,9 @@ class Desk:
             item["decision"] = {"labels": None if made.label is None else names(made.label)}
         if self.is_blind(photo):
             return item
-        item["has_map"] = self.eye.has_maps
+        item["has_map"] = self.eye.model.card.has_maps
         if (given := self._opinions.get(photo.digest)) is not None:
-            item["answer"] = names(answer(self.targets, given))
+            item["answer"] = names(self.targets.answer(given))
             likeliest = np.argsort(-given)[:LIKELIEST]
             item["opinion"] = [(self.targets.classes[n], float(given[n])) for n in likeliest]
         return item
@@ -203,7 +205,7 @@ class Desk:
         with self._lock:
             self.photos = self.photos | moved
         photos = list(new.values())
-        found = self.eye.outputs(photos, self._counting("Looking at the new photos", len(photos)))
+        found = self.eye.outputs(photos, self._counting("Looking at the new photos", photos))
         if not found:
             return
         digests, model = [photos[at].digest for at in found], self.eye.model
@@ -220,7 +222,7 @@ class Desk:
         photos = [p for p in self.photos.values() if p.split in ("train", "val")][:MOST_NEIGHBOURS]
         found = self.eye.stored_features(photos)
         if with_uncached and len(found) < len(photos) / 2:
-            advance = self._counting("Looking at the labelled photos", len(photos))
+            advance = self._counting("Looking at the labelled photos", photos)
             found = {
                 at: features for at, (_, features) in self.eye.outputs(photos, advance).items()
             }
@@ -231,15 +233,8 @@ class Desk:
             self._directions = queues.directions(features, self._sample)
             self._labelled = [photos[at] for at in found]
 
-    def _counting(self, activity: str, total: int) -> Any:
-        done = 0
-
-        def advance(count: int) -> None:
-            nonlocal done
-            done += count
-            self.activity = f"{activity}: {done:,} of {total:,}"
-
-        return advance
+    def _counting(self, activity: str, photos: Sized) -> Callable[..., None]:
+        return counting(functools.partial(setattr, self, "activity"), activity, len(photos))
 
 
 def _copies_in_conflict(run: Run) -> Iterator[Known]:

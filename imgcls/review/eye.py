@@ -9,9 +9,9 @@ from PIL import Image
 
 from imgcls import storage
 from imgcls.data.cache import default_cache
-from imgcls.data.decode import decode, reading_image_file
-from imgcls.data.facts import digest_of
+from imgcls.data.decode import decode
 from imgcls.data.formats import UnreadableImageError
+from imgcls.data.shards import unchanged
 from imgcls.data.store import Store, read_records
 from imgcls.hardware import map_in_threads
 from imgcls.history.known import Known
@@ -30,14 +30,10 @@ class Eye:
         self._own = Store(f"{cache}/embeddings/review/{key}")
         place = (best_entry(run.summary) or {}).get("features")
         self._of_the_run = Store(f"{cache}/{place}") if place else None
-        card = self.model.card
-        self.has_maps = not card.estimator and card.architecture.has_feature_map
 
     def picture(self, photo: Known, side: int) -> Image.Image:
         """As the model's decoder shows it, and only if the file still holds that photo."""
-        with reading_image_file(photo.path) as content:
-            if digest_of(content) != photo.digest:
-                raise UnreadableImageError("its content changed")
+        with unchanged(photo.path, photo.digest) as content:
             return decode(content, side, self.model.card.tones).image
 
     def explained(self, photo: Known, side: int) -> Image.Image:

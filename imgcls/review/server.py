@@ -38,7 +38,7 @@ def serve(run: Run, paths: Sequence[str], port: int) -> None:
     print(f"Open {address}", flush=True)
     print(f"Each decision is saved at once in {run.path}/corrections.csv. Ctrl-C ends the review.")
     server.serve_forever()  # until Ctrl-C
-    print(f"\nTo train with the corrections:\n{desk.command()}")
+    print(f"\nTo train with the corrections:\n{desk.command}")
 
 
 def listen(desk: Desk, port: int = 0) -> tuple[BaseWSGIServer, str]:
@@ -98,7 +98,7 @@ def _app(desk: Desk, token: str) -> Flask:
     @app.get(f"/{token}/<any(small, large, whole, map):kind>/<digest>")
     def picture(kind: str, digest: str) -> Response:
         photo = photo_of(digest)
-        if kind == "map" and (desk.is_blind(photo) or not desk.eye.has_maps):
+        if kind == "map" and (desk.is_blind(photo) or not desk.eye.model.card.has_maps):
             abort(404)
         try:
             if kind == "map":

@@ -4,26 +4,21 @@ import contextlib
 import importlib
 import json
 import os
-import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from pathlib import Path
 
-import psutil
 import ray
-import yaml
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from imgcls import storage
 from imgcls.errors import ImgclsError, describe
 from imgcls.hardware import cores
 from imgcls.models.gpu import has_gpu
-from imgcls.planning.placement import Node, check_workers
+from imgcls.planning.placement import Node
 from imgcls.runtime.private import private_start
 
 ON_HEAD = {"node:__internal_head__": 0.001}
-AUTOSCALING_FLAG = "--autoscaling-config="
-SCALE_UP_SECONDS = 1200
 PROBE_SECONDS = 60
 PING_SECONDS = 10
 
@@ -95,10 +90,6 @@ def responsive_nodes(without_gpus: Set[str]) -> list[Node]:
     return answered
 
 
-def is_one_machine() -> bool:
-    return len(nodes()) == 1 and len(_largest_cluster()) <= 1
-
-
 def import_in_workers(*modules: str) -> None:
     """Give the processes that will run the first tasks a head start on slow imports."""
 
@@ -118,31 +109,6 @@ def task_memory() -> int:
     """The most that a task may ask for and still fit on every node that works."""
     working = (e["Resources"] for e in ray.nodes() if e["Alive"] and e["Resources"].get("CPU"))
     return int(min((resources.get("memory", 0) for resources in working), default=0) / 2)
-
-
-@contextlib.contextmanager
-def scaled_up(workers: int, say: Callable[[str], None]) -> Iterator[None]:
-    """Refuse what could never run; ask an autoscaler for all it may give, and wait for enough."""
-    largest = _largest_cluster()
-    check_workers(largest or nodes(), workers)
-    if len(largest) <= len(nodes()):
-        yield
-        return
-    from ray.autoscaler.sdk import request_resources
-
-    kind = "gpus" if any(node.gpus for node in largest) else "cpus"
-    sizes = [getattr(node, kind) for node in largest]
-    request_resources(bundles=[{kind[:3].upper(): size} for size in sizes if size])
-    try:
-        deadline = time.time() + SCALE_UP_SECONDS
-        while sum(getattr(node, kind) for node in nodes()) < workers:
-            say("Waiting for the autoscaler to start worker nodes")
-            if time.time() > deadline:
-                raise ImgclsError("The autoscaler started no worker in 20 minutes: see ray status.")
-            time.sleep(1)
-        yield
-    finally:
-        request_resources(bundles=[])
 
 
 def check_storage(writable: Mapping[str, str], readable: Mapping[str, str]) -> None:
@@ -183,32 +149,5 @@ def _on(entry: dict) -> NodeAffinitySchedulingStrategy:
 
 
 def _usable(entry: dict, without_gpus: Set[str]) -> Node:
-    return _node(entry["Resources"] | ({"GPU": 0} if entry["NodeID"] in without_gpus else {}))
-
-
-def _node(resources: Mapping[str, float]) -> Node:
-    return Node(int(resources.get("CPU", 0)), int(resources.get("GPU", 0)))
-
-
-def _largest_cluster() -> list[Node]:
-    """Every node that the launcher's autoscaler may start; empty if there is none.
-
-    Ray has no call for this, so it is read from the file that the head's monitor was started with.
-    """
-    address = ray.get_runtime_context().gcs_address
-    commands = (process.info["cmdline"] or [] for process in psutil.process_iter(["cmdline"]))
-    files = [
-        word.removeprefix(AUTOSCALING_FLAG)
-        for command in commands
-        if f"--gcs-address={address}" in command
-        for word in command
-        if word.startswith(AUTOSCALING_FLAG)
-    ]
-    if not files:
-        return []
-    config = yaml.safe_load(Path(files[0]).expanduser().read_text())
-    largest = []
-    for name, kind in config["available_node_types"].items():
-        count = kind.get("max_workers", 0) + (name == config["head_node_type"])
-        largest += [_node(kind.get("resources", {}))] * count
-    return largest
+    cpus, gpus = (int(entry["Resources"].get(kind, 0)) for kind in ("CPU", "GPU"))
+    return Node(cpus, 0 if entry["NodeID"] in without_gpus else gpus)

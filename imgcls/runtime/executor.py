@@ -12,6 +12,7 @@ from imgcls.data.decode import BYTES_PER_PIXEL
 from imgcls.hardware import cores
 from imgcls.planning.placement import Node, Placement
 from imgcls.runtime import cluster, pipelines
+from imgcls.runtime.autoscaler import Autoscaler
 from imgcls.runtime.gpu_pool import GpuPool
 from imgcls.runtime.mailbox import PROGRESS, Assignment, Channel, open_mailbox
 from imgcls.training.fits import Fittable, Scored
@@ -26,14 +27,21 @@ RESIDENT_BYTES = 2 * 2**30
 class RayExecutor:
     is_started = True
 
-    def __init__(self, say: Callable[[str], None] = print) -> None:
-        self.gpus = GpuPool(say)
+    def __init__(
+        self, say: Callable[[str], None] = print, scaler: Autoscaler | None = None
+    ) -> None:
+        self.gpus, self._scaler = GpuPool(say), scaler or Autoscaler(say)
 
     def start(self) -> None:
         pass
 
     def nodes(self) -> list[Node]:
         return cluster.nodes()
+
+    def grow(self, more: int, seconds: float) -> bool:
+        if has_grown := self._scaler.grow(more, seconds):
+            self.gpus.warm()
+        return has_grown
 
     def map[Order, Result](
         self,

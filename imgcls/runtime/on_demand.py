@@ -26,6 +26,9 @@ class OnDemand:
     def nodes(self) -> list[Node]:
         return self._ray().nodes() if self.is_started else [Node(cores(), int(self._own_gpu))]
 
+    def grow(self, more: int, seconds: float) -> bool:
+        return self.is_started and self._ray().grow(more, seconds)
+
     def map[Order, Result](
         self,
         function: Callable[[Order], Result],

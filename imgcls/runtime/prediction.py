@@ -11,6 +11,7 @@ from imgcls import storage
 from imgcls.hardware import keep_freed_memory
 from imgcls.inference.classifier import Classifier, Prediction
 from imgcls.runtime import cluster
+from imgcls.runtime.autoscaler import Autoscaler
 from imgcls.runtime.gpu_pool import GpuPool
 from imgcls.runtime.pipelines import distribute
 
@@ -24,7 +25,8 @@ def predict_on_cluster(
     size = 1 if settings.get("tile") else FILES_PER_TASK
     locations = [storage.absolute(file) for file in files]
     orders = [(start, locations[start : start + size]) for start in range(0, len(files), size)]
-    with cluster.connected(address), cluster.scaled_up(1, lambda waiting: None):
+    with cluster.connected(address):
+        Autoscaler(lambda waiting: None).provide(1)
         cluster.check_storage({}, {"the photos": locations[0]})
         shared = [ray.put(classifier)]
 

@@ -7,7 +7,7 @@ from typing import Any
 from imgcls import storage
 from imgcls.data.audit import Audit
 from imgcls.data.split import Pins, Split
-from imgcls.evaluation.paired import Answered, answer, compared
+from imgcls.evaluation.paired import Answered, compared
 from imgcls.history.correcting import Correcting
 from imgcls.history.corrections import Corrections, carry_into
 from imgcls.history.known import opinions, read_known
@@ -89,4 +89,4 @@ def _answers(run: Run, known: list) -> Iterator[tuple[str, str]]:
     if best := best_entry(summary := run.summary):
         targets = targets_for(summary["classes"], best.get("thresholds"))
         for digest, probabilities in opinions(run, best["name"], known, "test").items():
-            yield digest, answer(targets, probabilities)
+            yield digest, targets.answer(probabilities)

@@ -187,26 +187,27 @@ def _ray(
 ) -> Iterator["Executor"]:
     # Imported late, so that bad input is refused before Ray and torch are loaded.
     terminal.doing("Starting Ray")
-    from imgcls.runtime import cluster
+    from imgcls.runtime import autoscaler, cluster
 
     with cluster.connected(options.address) as dashboard, _stop_on_sigterm():
-        if board.synthetic and not cluster.is_one_machine():
+        if board.synthetic and (len(cluster.nodes()) > 1 or autoscaler.is_present()):
             raise ImgclsError("The demo is for one machine: pass --data, or set IMGCLS_DATA.")
         if dashboard:
             terminal.say(f"Ray dashboard: {dashboard}")
-        with cluster.scaled_up(options.workers or 1, terminal.doing):
-            cluster.check_storage(
-                {"the results (--results)": board.run.path, "the cache (IMGCLS_CACHE)": cache},
-                {"the photos (--data)": board.split.photos[0].path},
-            )
-            from imgcls.runtime.executor import RayExecutor
+        scaler = autoscaler.Autoscaler(terminal.doing)
+        scaler.provide(options.workers or 1)
+        cluster.check_storage(
+            {"the results (--results)": board.run.path, "the cache (IMGCLS_CACHE)": cache},
+            {"the photos (--data)": board.split.photos[0].path},
+        )
+        from imgcls.runtime.executor import RayExecutor
 
-            executor = RayExecutor(terminal.say)
-            if not own_gpu:
-                executor.gpus.warm()
-            check_workers(cluster.nodes(), options.workers or 1)
-            cluster.import_in_workers("timm", "ray.data")
-            yield executor
+        executor = RayExecutor(terminal.say, scaler)
+        if not own_gpu:
+            executor.gpus.warm()
+        check_workers(cluster.nodes(), options.workers or 1)
+        cluster.import_in_workers("timm", "ray.data")
+        yield executor
 
 
 def _search(

@@ -16,6 +16,7 @@ from imgcls.data.shards import LostPhotosError, find_lost
 from imgcls.errors import ImgclsError, UnsuitedError, describe
 from imgcls.hardware import release_freed_memory
 from imgcls.models import gpu
+from imgcls.planning import growth
 from imgcls.planning.offers import Measure, Offer, Step, Stop
 from imgcls.planning.planner import Lead, Situation, plan
 from imgcls.report.text import describe_skipped
@@ -50,7 +51,7 @@ class Search:
                     break
                 if isinstance(step, Measure):
                     self._measure(step, situation.offers)
-                else:
+                elif not self._has_grown(situation, step.offer):
                     if self.is_brief and not step.offer.trials:
                         step = replace(step, on_ray=False, on_tune=False)
                     if step.on_ray:
@@ -107,6 +108,10 @@ class Search:
                 continue
             for name in {offer.candidate for offer in offers if task in offer.tasks}:
                 self._fail(name, found)
+
+    def _has_grown(self, situation: Situation, offer: Offer) -> bool:
+        more = growth.slots_to_add(situation, offer)
+        return bool(more) and self.bench.executor.grow(more, growth.PATIENCE)
 
     def _take(self, step: Step) -> None:
         bench, name = self.bench, step.offer.candidate

@@ -114,6 +114,10 @@ class Targets(ABC):
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The answers."""
 
+    def answer(self, probabilities: np.ndarray) -> str:
+        """For one photo, as text."""
+        return self.text(self.decide(probabilities[None])[0])
+
     def strongest(self, probabilities: np.ndarray) -> np.ndarray:
         """The likeliest class in each photo's answer, or of all if that has none."""
         return (probabilities + self.marks(self.decide(probabilities))).argmax(axis=1)

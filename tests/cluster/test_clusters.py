@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+import textwrap
 
 import pytest
 from helpers import ROOT, command, make_folders, read_csv, run, started_head
@@ -58,13 +59,15 @@ def test_a_containers_quota_limits_the_cores():
     assert subprocess.check_output(contained, text=True) == "1\n"
 
 
-def test_an_autoscaling_cluster_with_no_workers_is_scaled_up(tmp_path, arguments):
+@contextlib.contextmanager
+def autoscaling_head(tmp_path, most, **resources):
     """Ray's own autoscaler, with its provider that starts nodes as local processes."""
     from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID as head_id
 
     config = {
         "cluster_name": "test",
-        "max_workers": 1,
+        "max_workers": most,
+        "idle_timeout_minutes": 0.25,
         # As an external one, since Ray's wheel lacks the defaults file of "fake_multinode".
         "provider": {
             "type": "external",
@@ -79,10 +82,10 @@ def test_an_autoscaling_cluster_with_no_workers_is_scaled_up(tmp_path, arguments
         "available_node_types": {
             "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
             "worker": {
-                "resources": {"CPU": 2},
+                "resources": resources,
                 "node_config": {},
                 "min_workers": 0,
-                "max_workers": 1,
+                "max_workers": most,
             },
         },
         "auth": {},
@@ -95,8 +98,35 @@ def test_an_autoscaling_cluster_with_no_workers_is_scaled_up(tmp_path, arguments
     fake = dict.fromkeys(("RAY_FAKE_CLUSTER", "RAY_enable_autoscaler_v2"), "1")
     fake |= dict.fromkeys(("RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"), head_id)
     with started_head("--num-cpus=0", f"--autoscaling-config={tmp_path}/cluster.json", **fake):
+        yield
+
+
+def test_a_short_run_starts_one_of_an_autoscalers_nodes(tmp_path, arguments):
+    with autoscaling_head(tmp_path, 3, CPU=2):
+        refused = run(*arguments, "--workers", 7, "--address", "auto", program=JOB, succeeds=False)
+        assert "autoscaler may not start so many CPUs" in refused.stderr
         run(*arguments, "--trials", 1, "--address", "auto", program=JOB)
-    assert read_csv(tmp_path / "r" / "trials.csv")[0]["status"] == "complete"
+    trials = read_csv(tmp_path / "r" / "trials.csv")
+    assert {(trial["status"], trial["nodes"]) for trial in trials} == {("complete", "1")}
+
+
+def test_a_cluster_grows_to_its_limit_and_shrinks_when_idle(tmp_path):
+    code = """
+        import time
+        from imgcls.runtime import autoscaler, cluster
+
+        with cluster.connected("auto"):
+            scaler = autoscaler.Autoscaler(str)
+            scaler.provide(1)
+            seen = [cluster.gpus()]
+            while scaler.grow(12, 60):
+                seen.append(cluster.gpus())
+            while cluster.gpus():
+                time.sleep(1)
+        print("GPUs", seen[0], seen[-1])
+    """
+    with autoscaling_head(tmp_path, 3, CPU=1, GPU=2):
+        assert "GPUs 2 6" in run(textwrap.dedent(code), program=["-c"]).stdout
 
 
 @needs_root

@@ -1,9 +1,11 @@
+import itertools
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from helpers import make_folders, picture, save, untrained_model
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from imgcls import ImgclsError
 from imgcls.data.audit import audit
@@ -45,6 +47,16 @@ def test_a_fixed_cameras_new_frames_are_new(tmp_path):
             tmp_path / ("training", "new")[number >= 12] / "ab"[number % 2] / f"f{number}.png",
         )
     assert evaluate(trained_on(tmp_path / "training"), str(tmp_path / "new"))["trained_on"] == 0
+
+
+def test_other_photos_with_the_same_bold_marking_are_new(tmp_path):
+    for number, kind in itertools.product(range(12), ("training", "new")):
+        ground = np.random.default_rng([number, len(kind)]).normal(100, 10, (32, 32))
+        photo = Image.fromarray(ground.astype(np.uint8)).resize((128, 128))
+        ImageDraw.Draw(photo).line((10 * number, 0, 128 - 9 * number, 128), 255, width=8)
+        save(photo, tmp_path / kind / "ab"[number % 2] / f"{kind}{number}.png")
+    model = trained_on(tmp_path / "training", "none")
+    assert evaluate(model, str(tmp_path / "new"))["trained_on"] == 0
 
 
 @pytest.mark.parametrize(("pattern", "groups"), [(None, 20), (r"p(\d)", 2), ("absent", 20)])
