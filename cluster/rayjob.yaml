@@ -35,8 +35,8 @@ spec:
                 limits: { cpu: "8", memory: 48Gi }
     workerGroupSpecs:
       - groupName: gpu
-        replicas: 1
-        minReplicas: 1
+        replicas: 0
+        minReplicas: 0
         maxReplicas: 2
         rayStartParams: {}
         template:

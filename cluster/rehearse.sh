@@ -3,6 +3,7 @@
 # in its own network and mount namespace. The workers cannot see the checkout or each other's files.
 # It checks that a folder only the head sees is refused. Then it submits the bridge job, kills a
 # worker while a network trains across both, and checks that the pulled model gives the report's score.
+# With that worker replaced, it trains again --after a correction, and tiles large photos on both.
 #
 # Needs iproute2, and SeaweedFS's `weed` on PATH (conda-forge: seaweedfs).
 set -euo pipefail
@@ -56,24 +57,34 @@ cp imgcls/runtime/private.py "$work/ray.cli"
 common=(--disable-usage-stats --object-store-memory 1000000000)
 on head bash -c 'mount -t tmpfs tmpfs /tmp && exec "$@"' - python "$work/ray.cli" start --head \
     --node-ip-address "${address[head]}" --num-cpus 0 "${common[@]}" >/dev/null
-for host in worker1 worker2; do
-    on "$host" bash -ec '
+start_worker() {
+    on "$1" bash -ec '
         mount -t tmpfs tmpfs /tmp
         mount --bind "$1/.venv" "$2/venv"
         mount -t tmpfs tmpfs "$1" && mkdir "$1/.venv" && mount --bind "$2/venv" "$1/.venv"
         cd /tmp && HF_HOME=$2/empty exec "${@:3}"' - "$checkout" "$work" \
         python "$work/ray.cli" start --address "${address[head]}:6379" \
-        --node-ip-address "${address[$host]}" --num-cpus 1 "${common[@]}" >/dev/null
-done
+        --node-ip-address "${address[$1]}" --num-cpus 1 "${common[@]}" >/dev/null
+}
+start_worker worker1
+start_worker worker2
 
 export RAY_API_SERVER_ADDRESS=http://127.0.0.1:8265
 refusal=$(on head ray job submit -- python jobs/tune_bridge.py --results /tmp/head-only 2>&1 || true)
 grep "cannot see the results" <<<"$refusal" || { echo "$refusal"; exit 1; }
 
-on head ray job submit -- python jobs/tune_bridge.py &
+on head ray job submit -- python jobs/tune_bridge.py --name first &
 job=$!
 on head python tests/cluster/rehearsal.py wait-for-both-workers
 echo "=== A network is training across both workers. Powering one off."
 power_off worker2
 wait $job
 on head python tests/cluster/rehearsal.py verify
+
+start_worker worker2
+on head python tests/cluster/rehearsal.py correct-a-label
+on head ray job submit -- env -u IMGCLS_BUDGET python jobs/tune_bridge.py --after first --name second
+on head ray job submit -- imgcls predict "$IMGCLS_RESULTS/second" s3://imgcls/large --tile \
+    --address auto --out "$work/spread.csv"
+on head imgcls predict "$IMGCLS_RESULTS/second" s3://imgcls/large --tile --out "$work/alone.csv"
+on head python tests/cluster/rehearsal.py verify-second-week "$work"

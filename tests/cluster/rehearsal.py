@@ -8,6 +8,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from ray.util.state import list_actors, list_tasks
 
 from imgcls import storage
 from imgcls.run import list_runs
@@ -40,7 +45,12 @@ def upload():
             time.sleep(1)
     demo = Demo(subject="concrete", classes=("sound", "cracked", "spalled"), photos_per_class=18)
     with tempfile.TemporaryDirectory() as scratch:
-        storage.copy_folder(generate_demo(demo, scratch), os.environ["IMGCLS_DATA"])
+        storage.copy_folder(folder := generate_demo(demo, scratch), os.environ["IMGCLS_DATA"])
+        tiles = np.stack([Image.open(path) for path in sorted(Path(folder).glob("*/*.jpg"))])
+    for number in range(6):
+        large = np.vstack([np.hstack(row) for row in np.split(tiles[number::6], 3)])
+        Image.fromarray(large).save(content := io.BytesIO(), "JPEG")
+        storage.write_bytes(f"s3://imgcls/large/{number}.jpg", content.getvalue())
 
 
 def final_trials():
@@ -58,11 +68,26 @@ def wait_for_both_workers():
     sys.exit("No network trained across both workers.")
 
 
+def read_rows(location):
+    return list(csv.DictReader(io.StringIO(storage.read_bytes(location).decode())))
+
+
 def verify():
     (run,), (trial,) = list_runs(os.environ["IMGCLS_RESULTS"]), final_trials()
     assert (trial.restarts, trial.nodes) == (1, 1) and trial.status != "failed", trial
     assert len(trial.history) > 1, trial
-    split = csv.DictReader(io.StringIO(storage.read_bytes(f"{run.path}/split.csv").decode()))
+    split = read_rows(f"{run.path}/split.csv")
+    shared = {
+        "features": {task.node_id for task in list_tasks(limit=10_000) if task.name == "Map(run)"},
+        "cross-validation": {
+            actor.node_id for actor in list_actors(limit=10_000) if "Fit" in actor.class_name
+        },
+    }
+    print(
+        {kind: len(nodes - {None}) for kind, nodes in shared.items()},
+        {a.class_name for a in list_actors(limit=10_000)},
+        {a.name for a in list_tasks(limit=10_000)},
+    )
     with tempfile.TemporaryDirectory() as scratch:
         with open(f"{scratch}/test.csv", "w") as file:
             rows = [(row["path"], row["label"]) for row in split if row["split"] == "test"]
@@ -84,5 +109,24 @@ def verify():
                 print(f"=== {name}: the pulled model gives the report's macro-F1, {found:.3f}.")
 
 
+def correct_a_label():
+    first = f"{os.environ['IMGCLS_RESULTS']}/first"
+    rows = read_rows(f"{first}/split.csv")
+    path = next(r["path"] for r in rows if (r["split"], r["label"]) == ("train", "sound"))
+    storage.write_bytes(f"{first}/corrections.csv", f"path,label\n{path},cracked\n".encode())
+
+
+def verify_second_week(work):
+    before, after = (
+        {r["path"]: (r["split"], r["label"]) for r in read_rows(f"{folder}/split.csv")}
+        for folder in (f"{os.environ['IMGCLS_RESULTS']}/{name}" for name in ("first", "second"))
+    )
+    assert [after[path] for path in before if after[path] != before[path]] == [("train", "cracked")]
+    for ending in (".csv", "-regions.csv"):
+        spread, alone = (read_rows(f"{work}/{name}{ending}") for name in ("spread", "alone"))
+        assert spread and spread == alone, (spread, alone)
+    print("=== The correction was learnt from, and the cluster traces what one machine does.")
+
+
 if __name__ == "__main__":
-    globals()[sys.argv[1].replace("-", "_")]()
+    globals()[sys.argv[1].replace("-", "_")](*sys.argv[2:])

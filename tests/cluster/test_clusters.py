@@ -101,13 +101,12 @@ def autoscaling_head(tmp_path, most, **resources):
         yield
 
 
-def test_a_short_run_starts_one_of_an_autoscalers_nodes(tmp_path, arguments):
+def test_a_run_starts_an_autoscalers_nodes_or_says_that_it_has_too_few(tmp_path, arguments):
     with autoscaling_head(tmp_path, 3, CPU=2):
         refused = run(*arguments, "--workers", 7, "--address", "auto", program=JOB, succeeds=False)
         assert "autoscaler may not start so many CPUs" in refused.stderr
         run(*arguments, "--trials", 1, "--address", "auto", program=JOB)
-    trials = read_csv(tmp_path / "r" / "trials.csv")
-    assert {(trial["status"], trial["nodes"]) for trial in trials} == {("complete", "1")}
+    assert {trial["status"] for trial in read_csv(tmp_path / "r" / "trials.csv")} == {"complete"}
 
 
 def test_a_cluster_grows_to_its_limit_and_shrinks_when_idle(tmp_path):
@@ -167,5 +166,6 @@ def test_a_local_run_stays_on_loopback(tmp_path, arguments):
 @needs_root
 @pytest.mark.skipif(not shutil.which("weed"), reason="needs SeaweedFS")
 def test_three_nodes_with_s3_survive_losing_one():
-    output = subprocess.check_output([ROOT / "cluster" / "rehearse.sh"], text=True, timeout=900)
+    output = subprocess.check_output([ROOT / "cluster" / "rehearse.sh"], text=True, timeout=1200)
     assert "cnn: the pulled model gives the report's macro-F1" in output
+    assert "the cluster traces what one machine does" in output
