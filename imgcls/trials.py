@@ -2,7 +2,7 @@
 
 import re
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from imgcls import storage
@@ -33,6 +33,8 @@ class Trial:
     restarts: int = 0
     history: list[dict[str, float]] = field(default_factory=list)
     error: str | None = None
+    is_lost: bool = False
+    """It failed because a process or a node died, so a resumed run goes on with it."""
     started: float = field(default_factory=time.time)
     variant: str | None = None
     photos: int = 0
@@ -100,6 +102,8 @@ class TrialStore:
             is_empty = trial.status == "failed" and not trial.val
             if is_empty or (trial.role == "final" and trial.status in ("running", "failed")):
                 storage.remove(f"{self.records}/{trial.id}.json")
+            elif trial.is_lost:
+                self.write(replace(trial, status="running", error=None, is_lost=False, restarts=0))
 
     def clear_scratch(self) -> None:
         self._remove("checkpoints")
@@ -117,7 +121,7 @@ class TrialStore:
         """Of the finished trials keep only the best one's weights."""
         finished = [trial for trial in self.read_all() if trial.status != "running"]
         best = best_trial(finished)
-        for trial in finished:
+        for trial in (trial for trial in finished if not trial.is_lost):
             storage.remove(self.checkpoint(trial.id))
             if trial is not best and trial.role != "final":
                 storage.remove(self.weights(trial.id))

@@ -8,7 +8,6 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from imgcls.errors import describe
 from imgcls.planning.placement import Placement
 from imgcls.runtime.cluster import ON_HEAD
 from imgcls.runtime.mailbox import Assignment
@@ -57,7 +56,7 @@ def search_network(
         trial = Trial(**result.get("record", result["trial"]))
         if "crash" in result:
             trial = task.store.read(trial.id) or trial
-            trial.status, trial.error = "failed", describe(result["crash"])
+            trial.status, trial.error, trial.is_lost = "failed", result["crash"], True
         elif trial.status == "running":
             trial.status = "stopped"
         proposals.note(trial)

@@ -39,6 +39,7 @@ class NetworkTrial(tune.Trainable):
                     saved = self.work.task.store.read(self.trial.id) or self.trial
                     self.trial = replace(saved, restarts=self.trial.restarts)
                     self.trial.status, self.trial.error = "failed", lost.cause
+                    self.trial.is_lost = lost.retryable
                     break
                 self.trial.restarts += 1
                 self.placement = self._placement_for_survivors()

@@ -6,7 +6,6 @@ from typing import Any
 import ray
 from ray import tune
 
-from imgcls.errors import describe
 from imgcls.runtime import cluster
 from imgcls.runtime.tuning import run_tuner
 from imgcls.training.fits import Fittable, Scored
@@ -29,9 +28,7 @@ def run_sweep(name: str, fits: Sequence[Fittable], shared: Any) -> list[Scored]:
 
     def on_end(result: dict) -> None:
         trial = result["name"]
-        results[trial] = result.get("scored") or Scored(
-            named[trial], error=describe(result["crash"])
-        )
+        results[trial] = result.get("scored") or Scored(named[trial], error=result["crash"])
 
     trainable = tune.with_parameters(FitTrial, fits=named, shared=[ray.put(shared)])
     run_tuner(

@@ -6,6 +6,8 @@ from typing import Any
 
 from ray import tune
 
+from imgcls.errors import describe
+
 
 class _Relay(tune.Callback):
     def __init__(self, on_result: Callable[[dict], None], on_end: Callable[[dict], None]) -> None:
@@ -20,7 +22,10 @@ class _Relay(tune.Callback):
         self._on_end(trial.config | trial.last_result)
 
     def on_trial_error(self, iteration: int, trials: list, trial: Any, **_: Any) -> None:
-        self._on_end(trial.config | {"crash": trial.get_error()})
+        cause = describe(trial.get_error())  # Tune has no traceback of an actor that was killed
+        self._on_end(
+            trial.config | {"crash": "its process died" if "NoneType: None" in cause else cause}
+        )
 
     def __reduce__(self) -> tuple:
         return tune.Callback, ()  # Tune pickles its callbacks; ours hold the terminal

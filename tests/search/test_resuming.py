@@ -70,6 +70,20 @@ def test_a_late_crash_keeps_the_good_weights_and_the_history(tmp_path, monkeypat
     assert_scores_are_those_of_the_saved_models(run)
 
 
+def test_a_trial_that_died_with_its_cluster_goes_on(tmp_path, monkeypatch):
+    data, options = hard_photos(tmp_path / "data"), {"results": str(tmp_path), "name": "r"}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_training(patch, 30)
+        search(data, NETWORK, trials=1, epochs=8, **options)
+    (before,) = (store := TrialStore(str(tmp_path / "r"), "tiny")).read_all()
+    store.write(replace(before, status="failed", error="its process died", is_lost=True))
+    store.prune()
+    search(data, NETWORK, trials=1, epochs=8, resume=True, **options)
+    after = store.read(before.id)
+    assert (after.status, after.error, after.epochs_run) == ("complete", None, 8)
+    assert before.history and after.history[: len(before.history)] == before.history
+
+
 def test_a_resumed_fine_tune_keeps_its_depth(tmp_path, monkeypatch):
     data, options = hard_photos(tmp_path / "data"), tiny_backbone(tmp_path) | {"epochs": 4}
     results = {"results": str(tmp_path), "name": "r"}
