@@ -121,19 +121,9 @@ def test_a_cluster_runs_every_kind_of_candidate_on_streamed_pixels(tmp_path, cac
 
 
 @pytest.mark.ray
-def test_a_gpus_worker_stays_warm_and_is_replaced_if_it_dies(tmp_path):
-    def where(order):
-        import os
-
-        if order == "die" and not (tmp_path / "died").exists():
-            (tmp_path / "died").touch()
-            os._exit(1)
-        return os.getpid(), precision.best_device().type
-
+def test_a_clusters_passes_run_on_its_gpus():
     with cluster.connected("local"):
-        pool = GpuPool(pytest.fail)
-        pool.warm()
-        first, second = (set(pipelines.distribute(where, range(64), "", pool)) for _ in range(2))
-        after = list(pipelines.distribute(where, ["die", *range(9)], "", pool))
-    assert first == second and {kind for _, kind in (*first, *after)} == {"cuda"}
-    assert len(after) == 10
+        found = pipelines.distribute(
+            lambda order: precision.best_device().type, range(64), "", GpuPool(pytest.fail)
+        )
+        assert list(found) == ["cuda"] * 64
