@@ -15,6 +15,7 @@ FIRST_SECONDS = 3  # for the early model, beyond the least that it could take
 EARLY_FROM = 60  # seconds of budget; with fewer, the next model comes soon enough
 SPARE_FOR_TRIALS = 0.25  # the rest is for the optional candidates, which gain more from it
 START_SHARE = 0.05  # of the time left, for starting Ray or Tune
+SLOW_START = 2  # further starts of Tune: on a cluster it can outlast a small set's whole share
 HORIZON = 3600  # for an optional candidate, when there is no budget
 ENOUGH_PHOTOS = 5000  # beyond these, larger features gain more than further photos do
 ENOUGH_SHARE = 0.6  # and so they do beyond this share of those
@@ -242,6 +243,7 @@ def _fitting(situation: Situation, price: Price, photos: int, seconds: float) ->
     start = machine.ray_start * on_ray + tune_start * on_tune
     seconds = min(seconds + start, left - start / 2)
     search_by = situation.now + seconds - price.finishing(photos)
+    grace = min(SLOW_START * tune_start * on_tune, left - start / 2 - seconds)
     fitting = (
         costs.MARGIN * price.learning(photos, rounds) + situation.machine.pace * costs.PASS_START
     )
@@ -250,7 +252,7 @@ def _fitting(situation: Situation, price: Price, photos: int, seconds: float) ->
         photos=photos,
         rounds=price.offer.rounds,
         encode_by=search_by - fitting - tune_start * on_tune * bool(price.offer.encode),
-        search_by=search_by,
+        search_by=search_by + grace,
         on_ray=on_ray,
         on_tune=on_tune,
         cache_saves=price.cache_saves,

@@ -77,17 +77,9 @@ def verify():
     assert (trial.restarts, trial.nodes) == (1, 1) and trial.status != "failed", trial
     assert len(trial.history) > 1, trial
     split = read_rows(f"{run.path}/split.csv")
-    shared = {
-        "features": {task.node_id for task in list_tasks(limit=10_000) if task.name == "Map(run)"},
-        "cross-validation": {
-            actor.node_id for actor in list_actors(limit=10_000) if "Fit" in actor.class_name
-        },
-    }
-    print(
-        {kind: len(nodes - {None}) for kind, nodes in shared.items()},
-        {a.class_name for a in list_actors(limit=10_000)},
-        {a.name for a in list_tasks(limit=10_000)},
-    )
+    embedded_on = {task.node_id for task in list_tasks(limit=10_000) if task.name == "Map(run)"}
+    fitted_on = {a.node_id for a in list_actors(limit=10_000) if "Trainable" in a.class_name}
+    assert len(embedded_on - {None}) == 2 and embedded_on - {None} <= fitted_on
     with tempfile.TemporaryDirectory() as scratch:
         with open(f"{scratch}/test.csv", "w") as file:
             rows = [(row["path"], row["label"]) for row in split if row["split"] == "test"]

@@ -44,6 +44,7 @@ class World:
     cached: dict = field(default_factory=dict)
     results: dict = field(default_factory=dict)
     steps: list = field(default_factory=list)
+    fits: list = field(default_factory=list)
     now: float = SECONDS_TO_START
 
     def offers(self, machine):
@@ -145,6 +146,7 @@ class World:
             seconds = min(wanted, max(step.search_by - self.now, price.validate))
             seen, score = seconds / price.learning(photos, 1) * photos, 0.5
         else:
+            self.fits.append(step)
             in_time = offer.cached + int(min(photos, (step.encode_by - self.now) / price.encode))
             photos = min(photos, max(in_time, offer.cached, 300))
             self.now += price.encode * max(0, photos - offer.cached)
@@ -283,3 +285,10 @@ def test_a_probe_leaves_time_for_its_patch_head_unless_that_would_starve_it():
         return world.steps[0][0].encode_by
 
     assert deadline(300) < deadline(0) == deadline(100_000)
+
+
+def test_a_small_sets_folds_wait_for_a_slow_start_of_tune():
+    world = World([Node(0), Node(1), Node(1)], 60, 900).run()
+    fits = [step for step in world.fits if step.on_tune]
+    waited = 3 * costs.TUNE_START * GENERAL[costs.PACE]
+    assert fits and all(step.search_by - step.encode_by > waited for step in fits)
