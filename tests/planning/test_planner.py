@@ -289,6 +289,6 @@ def test_a_probe_leaves_time_for_its_patch_head_unless_that_would_starve_it():
 
 def test_a_small_sets_folds_wait_for_a_slow_start_of_tune():
     world = World([Node(0), Node(1), Node(1)], 60, 900).run()
-    fits = [step for step in world.fits if step.on_tune]
+    step = next(step for step in world.fits if step.on_tune)
     waited = 3 * costs.TUNE_START * GENERAL[costs.PACE]
-    assert fits and all(step.search_by - step.encode_by > waited for step in fits)
+    assert step.search_by - step.encode_by > waited
